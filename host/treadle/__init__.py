@@ -1,0 +1,1 @@
+"""Treadle runs LLM agents unattended."""

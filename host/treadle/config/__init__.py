@@ -1,0 +1,1 @@
+"""The config folder, read into typed settings."""

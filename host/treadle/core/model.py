@@ -1,0 +1,85 @@
+"""The one interface behind which every provider stands."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
+
+from treadle.core.price import Price
+from treadle.core.values import Call, Json, Message, ToolSpec, Usage, Value
+
+
+class ModelInfo(Value):
+    name: str  # PROVIDER:MODEL
+    price: Price
+    context_window: int
+    max_output_tokens: int
+
+
+@dataclass(frozen=True, slots=True)
+class Prefix:
+    """What opens every request of a task, byte for byte."""
+
+    system: str
+    tools: tuple[ToolSpec, ...] = ()
+    wire: dict[str, bytes] = field(default_factory=dict, compare=False, repr=False)  # an adapter's encode-once cache
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    prefix: Prefix
+    messages: Sequence[Message]  # alternating, first and last from the user
+    max_tokens: int
+    may_call: bool = True  # False keeps the tools and sets tool_choice to none
+    used_ids: Container[str] = frozenset()  # call ids that this task has had
+
+
+Ending = Literal[
+    "end",  # the model chose to stop; whether it wants tools is told by `calls`
+    "max_tokens",  # cut off: no call of this reply runs
+    "pause",  # the provider paused the turn
+    "refusal",
+    "overflow",  # cut off by the context window
+    "invalid",  # the provider disowns the reply; it is discarded
+]
+
+
+class Reply(Value):
+    text: str = ""
+    calls: tuple[Call, ...] = ()
+    ending: Ending = "end"
+    detail: str = ""  # why it refused, or the stop reason that we did not know
+    native: Json | None = None  # valid to send back as it is, given one result for each of `calls`
+    usage: Usage | None = None  # None when the provider reported none
+
+
+class Failure(Value):
+    kind: Literal[
+        "transient",  # worth another try: throttled, overloaded, stalled, cut
+        "unreachable",  # no connection was made
+        "overflow",  # the prompt does not fit the window
+        "bad_tool",  # the provider refused the definition of `tool`
+        "fatal",  # a wrong key, no credit, an unknown model: trying again cannot help
+    ]
+    message: str  # one line: the cause and, where there is one, the remedy
+    billed: bool = False  # True unless the provider surely did no paid work
+    retry_after: float | None = None
+    tool: str | None = None
+
+
+class Model(Protocol):
+    @property
+    def info(self) -> ModelInfo: ...
+
+    async def reply(self, request: Request, on_text: Callable[[str], None]) -> Reply | Failure:
+        """Make one billable attempt, never two. Trouble is returned; cancellation propagates."""
+        ...
+
+    async def count(self, request: Request) -> int | None:
+        """The prompt's tokens by the provider's free count, or None where it cannot be had."""
+        ...
+
+    def pause_seconds(self) -> float:
+        """How long to stay away from a provider that is failing. Zero lets the caller make the next attempt."""
+        ...

@@ -1,0 +1,94 @@
+"""The words that the loop, the models and the tools share."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+Json = dict[str, Any]
+
+
+class Value(BaseModel):
+    """Frozen, and stored in journals: a new field needs a default, and none is ever renamed."""
+
+    model_config = ConfigDict(frozen=True)
+
+
+class Setting(BaseModel):
+    """Written by a person, so an unknown key is a mistake."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+
+class ToolSpec(Value):
+    """A tool as the model sees it, and how to reach the real one."""
+
+    name: str  # legal for every provider, unique and stable: SERVER__TOOL
+    description: str
+    parameters: Json  # a JSON Schema that every provider accepts
+    read_only: bool = False
+    open_world: bool = False  # the server declared openWorldHint: true
+    server: str | None = None  # None for the loop's own tools
+    remote_name: str = ""
+    renamed: dict[str, str] = {}  # top-level property in `parameters` -> the server's own key
+
+
+class Call(Value):
+    id: str  # unique within its task
+    name: str
+    arguments: Json
+    malformed: str | None = None  # why the arguments were not a JSON object; such a call never runs
+
+
+class Image(Value):
+    media_type: str
+    data: str  # base64
+
+
+class Result(Value):
+    """What a call gave. `text` is never blank and holds no lone surrogate."""
+
+    text: str
+    is_error: bool = False
+    images: tuple[Image, ...] = ()
+
+
+class Usage(Value):
+    """Tokens by the rate that they are billed at. `input` excludes the two cache kinds."""
+
+    input: int = 0
+    output: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+
+    @property
+    def prompt(self) -> int:
+        return self.input + self.cache_read + self.cache_write
+
+    @property
+    def total(self) -> int:
+        return self.prompt + self.output
+
+
+@dataclass(frozen=True, slots=True)
+class UserMessage:
+    """The results that the previous reply is owed, in the order of its calls, then any words."""
+
+    results: tuple[tuple[Call, Result], ...] = ()
+    texts: tuple[str, ...] = ()
+    wire: dict[str, bytes] = field(default_factory=dict, compare=False, repr=False)  # an adapter's encode-once cache
+
+
+@dataclass(frozen=True, slots=True)
+class AssistantMessage:
+    """A reply. `native` is the provider's own message, sent back unchanged; without it, use `text` and `calls`."""
+
+    text: str
+    calls: tuple[Call, ...] = ()
+    native: Json | None = None
+    wire: dict[str, bytes] = field(default_factory=dict, compare=False, repr=False)
+
+
+Message = UserMessage | AssistantMessage

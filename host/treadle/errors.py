@@ -1,0 +1,36 @@
+"""Errors that a person must fix. The message is one line that names the cause and the remedy."""
+
+
+class TreadleError(Exception):
+    """Bad usage or configuration, unless a subclass says otherwise."""
+
+    status = 400
+    exit_code = 2
+
+
+class NotFound(TreadleError):
+    status = 404
+
+
+class Conflict(TreadleError):
+    """The request made sense, but not in the state that things are in."""
+
+    status = 409
+
+
+class TooLarge(TreadleError):
+    status = 413
+
+
+class Busy(TreadleError):
+    """A queue or rate limit was reached."""
+
+    status = 429
+    exit_code = 1
+
+
+class Unavailable(TreadleError):
+    """Storage or the daemon cannot be used just now. Nothing was accepted."""
+
+    status = 503
+    exit_code = 1

@@ -1,0 +1,1 @@
+"""Plain MCP servers for files, commands and HTTP, usable from any host."""
