@@ -1,0 +1,106 @@
+"""`[providers.NAME]` and `[models."PROVIDER:MODEL"]`, as a person writes them."""
+
+from __future__ import annotations
+
+import json
+import re
+from typing import Annotated, Literal
+from urllib.parse import urlsplit
+
+from pydantic import Field, JsonValue, field_validator
+
+from treadle.core.values import Setting
+
+KEY_VARIABLES = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "OPENAI_API_KEY", "DEEPSEEK_API_KEY", "MOONSHOT_API_KEY")
+
+_RESERVED_PARAMS = {
+    "the budget sets the length of a reply; use output_tokens under [budget]": (
+        "max_tokens max_completion_tokens max_output_tokens max_new_tokens n_predict num_predict"
+    ),
+    "Treadle sets it for each request": (
+        "model messages system stream stream_options tools tool_choice functions function_call cache_control"
+    ),
+    "it changes what a call costs, so the cap would not hold": (
+        "n best_of service_tier speed inference_geo fallbacks models prediction audio modalities plugins "
+        "web_search_options mcp_servers container prompt_cache_retention prompt_cache_options"
+    ),
+    "the journal holds the history, and the provider may not change it": (
+        "context_management compaction thread resumption"
+    ),
+}
+_HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
+
+Seconds = Annotated[float, Field(gt=0)]
+Rate = Annotated[float, Field(ge=0, le=1_000_000)]
+
+
+class ProviderSettings(Setting):
+    """What is left out comes from the built-in provider of the same name, if there is one."""
+
+    api: Literal["anthropic", "openai"] | None = None
+    base_url: str | None = None
+    api_key: str | None = Field(default=None, repr=False)
+    headers: dict[str, str] = Field(default={}, repr=False)
+    connect_seconds: Seconds = 10
+    idle_seconds: Seconds = 300  # between two events of a reply; pings do not count
+    reply_seconds: Seconds = 1800  # for a whole reply
+    # The rest are for OpenAI-compatible servers.
+    max_tokens_field: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"
+    reasoning_filler: str | None = None  # sent as reasoning_content for a turn of calls that came without any
+    images: bool = True  # False sends a note in place of each image
+
+    @field_validator("base_url")
+    @classmethod
+    def _is_a_web_address(cls, url: str | None) -> str | None:
+        if url is None:
+            return None
+        url = url.strip()
+        parts = urlsplit(url)
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or re.search(r"\s", url):
+            raise ValueError("must be a URL that starts with http:// or https://")
+        return url
+
+    @field_validator("api_key")
+    @classmethod
+    def _fits_in_a_header(cls, key: str | None) -> str | None:
+        return key and _header_value(key)
+
+    @field_validator("headers")
+    @classmethod
+    def _are_headers(cls, headers: dict[str, str]) -> dict[str, str]:
+        for name in headers:
+            if not _HEADER_NAME.fullmatch(name):
+                raise ValueError(f"{name!r} is not a legal header name")
+        return {name: _header_value(value) for name, value in headers.items()}
+
+
+class PriceSettings(Setting):
+    """US dollars for a million tokens. A cache rate that is left out follows from `input`."""
+
+    input: Rate
+    output: Rate
+    cache_read: Rate | None = None
+    cache_write: Rate | None = None
+
+
+class ModelSettings(Setting):
+    context_window: int | None = Field(default=None, gt=0)
+    max_output_tokens: int | None = Field(default=None, gt=0)
+    price: PriceSettings | None = None
+    params: dict[str, JsonValue] = {}  # added to each request as they are
+
+    @field_validator("params")
+    @classmethod
+    def _leave_the_budget_alone(cls, params: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        for why, names in _RESERVED_PARAMS.items():
+            if taken := sorted(params.keys() & names.split()):
+                raise ValueError(f"remove {taken[0]}: {why}")
+        json.dumps(params, allow_nan=False)  # TOML can spell nan and inf, and JSON cannot
+        return params
+
+
+def _header_value(value: str) -> str:
+    value = value.strip()
+    if not (value.isascii() and value.isprintable()):
+        raise ValueError("holds a line break or a character outside ASCII; copy it again")
+    return value

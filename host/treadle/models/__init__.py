@@ -1,0 +1,1 @@
+"""The providers, behind `treadle.core.model.Model`."""
