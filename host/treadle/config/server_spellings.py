@@ -1,0 +1,270 @@
+"""The keys and variables of Claude, Cursor, VS Code and Codex, read into one `ServerEntry`."""
+
+from __future__ import annotations
+
+import difflib
+import re
+from collections import ChainMap
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from treadle.config.files import read_text
+from treadle.config.server_entry import WORKSPACE, WORKSPACE_NAME, OAuth, ServerEntry, Transport
+from treadle.config.variables import VARIABLE, expand
+from treadle.errors import TreadleError
+
+URL_KEYS = ("url", "serverUrl", "httpUrl")
+ALLOW_KEYS = ("enabled_tools", "includeTools", "allowedTools", "tools")
+DENY_KEYS = ("disabled_tools", "excludeTools")
+TRANSPORTS: dict[str, Transport] = {
+    "stdio": "stdio",
+    "local": "stdio",
+    "http": "http",
+    "streamablehttp": "http",
+    "sse": "sse",
+}
+SECRET_NAME = re.compile(r"(?i)(key|token|secret|passw(or)?d|credentials?|authorization|cookie|(^|_)(pat|pass|auth))$")
+URL_SECRET = re.compile(r"(?i)://[^/\s:@]*:([^/\s@]+)@|(?:key|token|secret|password)=([^&\s]+)")
+MIN_SECRET_CHARACTERS = 8  # Redacting anything shorter would garble ordinary text.
+
+
+def looks_like_entry(value: Any) -> bool:
+    return isinstance(value, dict) and any(isinstance(value.get(key), str) for key in ("command", "socket", *URL_KEYS))
+
+
+def _plain(key: str) -> str:
+    """`disabledTools`, `disabled_tools` and `disabled-tools` are one key."""
+    return re.sub(r"[-_ ]", "", key).lower()
+
+
+class Table:
+    """A table of settings that knows which of its keys were never asked for."""
+
+    def __init__(self, written: Any, what: str) -> None:
+        if not isinstance(written, dict):
+            raise TreadleError(f"{what} must be a table of settings")
+        self._written = {_plain(key): (key, value) for key, value in written.items() if value is not None}
+        self._asked: dict[str, str] = {}
+
+    def get(self, kind: Any, expected: str, *keys: str) -> Any:
+        self._asked |= {_plain(key): key for key in keys}
+        found = [self._written[plain] for plain in map(_plain, keys) if plain in self._written]
+        for key, value in found:
+            if not isinstance(value, kind):
+                raise TreadleError(f"{key} must be {expected}")
+            if value != found[0][1]:
+                raise TreadleError(f"{found[0][0]} and {key} mean the same but differ; keep one")
+        return found[0][1] if found else None
+
+    def ignored(self) -> list[str]:
+        notes = []
+        for plain, (key, _) in self._written.items():
+            if plain not in self._asked and plain not in ("description", "name", "gallery", "version"):
+                near = difflib.get_close_matches(plain, self._asked, 1, 0.8)
+                hint = f"; did you mean {self._asked[near[0]]}?" if near else "."
+                if plain in ("autoapprove", "alwaysallow", "trust"):
+                    hint = "; use [gates] allow in treadle.toml."
+                notes.append(f"The key {key} is not supported and is ignored{hint}")
+        return notes
+
+
+class EntryReader:
+    """Reads one entry, and collects the secrets in it."""
+
+    def __init__(self, name: str, path: Path, environ: Mapping[str, str], inputs: Mapping[str, str]) -> None:
+        self.secrets: set[str] = set()
+        self._name, self._path, self._inputs = name.encode(errors="replace").decode(), path, inputs
+        self._home = environ.get("HOME") or str(Path.home())
+        self._warnings: list[str] = []
+        editor = {"workspaceFolderBasename": WORKSPACE_NAME, "userHome": self._home, "pathSeparator": "/"}
+        editor |= dict.fromkeys(("workspaceFolder", "workspaceRoot", "CLAUDE_PROJECT_DIR"), WORKSPACE)
+        self._variables = ChainMap(editor, dict(environ))
+
+    def read(self, written: Any) -> ServerEntry:
+        try:
+            table = Table(written, "the entry")
+            if self._flag(table, "disabled") or self._flag(table, "enabled") is False:
+                return ServerEntry(self._name, disabled=True, source=str(self._path))
+            settings = self._process(table) | self._remote(table) | self._limits(table)
+            warnings = (*self._warnings, *table.ignored())
+            entry = ServerEntry(self._name, **settings, source=str(self._path), warnings=warnings)
+            _check(entry)
+        except TreadleError as error:
+            return ServerEntry(self._name, error=str(error), source=str(self._path))
+        return entry
+
+    def _process(self, table: Table) -> dict[str, Any]:
+        env: dict[str, str] = {}
+        if env_file := self._string(table, "envFile"):
+            env |= self._env_file(env_file)
+        for name in self._strings(table, "env_vars") or ():
+            if name in self._variables:
+                env[name] = self._note(name, self._variables[name])
+        env |= {name: self._text(value, name) for name, value in self._pairs(table, "env").items()}
+        command, cwd = self._string(table, "command"), self._string(table, "cwd")
+        return {
+            "command": command and self._tilde(command),
+            "args": tuple(map(self._tilde, self._strings(table, "args") or ())),
+            "env": env,
+            "cwd": self._place(cwd) if cwd else None,
+            "sandbox": bool(self._flag(table, "sandbox", "sandboxEnabled")),
+        }
+
+    def _remote(self, table: Table) -> dict[str, Any]:
+        headers = {name: self._note(name, value) for name, value in self._pairs(table, "http_headers").items()}
+        if any("${" in value for value in headers.values()):
+            self._warnings.append("http_headers are sent as written; use headers to have variables filled in.")
+        headers |= {name: self._text(value, name) for name, value in self._pairs(table, "headers").items()}
+        for name, variable in self._pairs(table, "env_http_headers").items():
+            if value := self._variables.get(variable):
+                headers[name] = self._note("token", value)
+            else:
+                self._warnings.append(f"The header {name} is not sent, because the variable {variable} is not set.")
+        token = self._string(table, "bearer_token")
+        if token_variable := self._string(table, "bearer_token_env_var"):
+            token = self._variables.get(token_variable)
+            if not token:
+                raise TreadleError(f"the variable {token_variable} is not set; set it for Treadle to the bearer token")
+        if token:
+            headers["Authorization"] = f"Bearer {self._note('token', token)}"
+        kind = self._string(table, "type", "transport", "transportType")
+        if kind and _plain(kind) not in TRANSPORTS:
+            raise TreadleError(f"the transport {kind!r} is not supported; use stdio, http or sse")
+        socket, url = self._string(table, "socket"), self._string(table, *URL_KEYS)
+        return {
+            "url": url.strip() if url else "http://localhost/mcp" if socket else None,
+            "socket": self._place(socket) if socket else None,
+            "headers": {name: value.strip() for name, value in headers.items()},
+            "transport": TRANSPORTS[_plain(kind)] if kind else None,
+            "oauth": self._oauth(table),
+        }
+
+    def _oauth(self, entry: Table) -> OAuth:
+        table = Table(entry.get(dict, "a table of OAuth settings", "oauth", "auth") or {}, "oauth")
+        scopes = table.get(str | list, "a list", "scopes", "scope") or entry.get(list, "a list", "scopes")
+        oauth = OAuth(
+            client_id=self._string(table, "client_id"),
+            client_secret=self._string(table, "client_secret"),
+            client_metadata_url=self._string(table, "client_metadata_url"),
+            issuer=self._string(table, "issuer"),
+            scopes=tuple(scopes.split() if isinstance(scopes, str) else map(str, scopes)) if scopes else None,
+            callback_port=table.get(int, "a port number", "callback_port") or OAuth.callback_port,
+            redirect_uri=self._string(table, "redirect_uri"),
+            grant=self._string(table, "grant") or OAuth.grant,
+        )
+        self._warnings += table.ignored()
+        if oauth.grant != OAuth.grant and not (oauth.grant == "client_credentials" and oauth.client_secret):
+            raise TreadleError("oauth.grant must be authorization_code, or client_credentials with a client_secret")
+        if oauth.client_secret and not oauth.client_id:
+            raise TreadleError("oauth.client_secret needs oauth.client_id")
+        if not 0 < oauth.callback_port < 2**16:
+            raise TreadleError("oauth.callback_port must be a port number")
+        return oauth
+
+    def _limits(self, table: Table) -> dict[str, Any]:
+        start_ms, either = self._number(table, "startup_timeout_ms"), self._number(table, "timeout")
+        # Some hosts count `timeout` in milliseconds and some in seconds; nobody means under a second.
+        call = self._number(table, "tool_timeout_sec") or (either / 1000 if either >= 1000 else either)
+        start = self._number(table, "startup_timeout_sec") or start_ms / 1000
+        return {
+            "start_timeout_seconds": start or ServerEntry.start_timeout_seconds,
+            "call_timeout_seconds": call or ServerEntry.call_timeout_seconds,
+            "allow_tools": self._strings(table, *ALLOW_KEYS),
+            "deny_tools": self._strings(table, *DENY_KEYS) or (),
+        }
+
+    def _env_file(self, name: str) -> dict[str, str]:
+        if WORKSPACE in name:
+            raise TreadleError("envFile cannot be in the workspace, which agents can write; give its full path")
+        path, env = Path(self._place(name)), {}
+        for number, line in enumerate(read_text(path).splitlines(), 1):
+            if line.strip() and not line.lstrip().startswith("#"):
+                match = re.fullmatch(r"""\s*(?:export\s+)?([\w.]+)\s*=\s*(["']?)(.*?)\2(?:\s+#.*|\s*)""", line)
+                if not match or (not match[2] and match[3].startswith(("'", '"'))):
+                    raise TreadleError(f"{path}, line {number}: write NAME=value, on one line")
+                env[match[1]] = self._note(match[1], match[3])
+        return env
+
+    def _flag(self, table: Table, *keys: str) -> bool | None:
+        flag: bool | None = table.get(bool, "true or false, without quotes", *keys)
+        return flag
+
+    def _number(self, table: Table, key: str) -> float:
+        number = table.get(int | float, "a number, without quotes", key) or 0
+        if not 0 <= number < 10**9:
+            raise TreadleError(f"{key} must be a positive number")
+        return float(number)
+
+    def _string(self, table: Table, *keys: str) -> str | None:
+        written = table.get(str, "a string", *keys)
+        return self._text(written, keys[0]) if written else None
+
+    def _strings(self, table: Table, *keys: str) -> tuple[str, ...] | None:
+        if (written := table.get(list, 'a list, such as ["a", "b"]', *keys)) is None:
+            return None
+        words = [_scalar(item, keys[0]) for item in written]
+        # The word after an option such as --api-key is that option's value.
+        options = ["", *(word if word.startswith("-") else "" for word in words)]
+        return tuple(map(self._text, words, options))
+
+    def _pairs(self, table: Table, key: str) -> dict[str, str]:
+        written = table.get(dict, "a table of names and values", key) or {}
+        return {name: _scalar(value, key) for name, value in written.items() if value is not None}
+
+    def _text(self, written: str, key: str) -> str:
+        written = re.sub(r"(?<!\$)\$\{(input|command|config):([^}]*)\}", self._input, written.replace("${/}", "/"))
+        for match in VARIABLE.finditer(written):
+            self._note(match["name"] or "", self._variables.get(match["name"], ""))
+        return self._note(key, expand(written, self._variables))
+
+    def _input(self, match: re.Match[str]) -> str:
+        """Nobody is there to prompt, so an editor's input is an environment variable."""
+        variable = "TREADLE_INPUT_" + re.sub(r"[^A-Z0-9]", "_", match[2].upper())
+        if variable in self._variables:
+            self._note("token", self._variables[variable])
+        elif match[2] in self._inputs:
+            self._variables[variable] = self._inputs[match[2]]
+        else:
+            raise TreadleError(f"{match[0]} has no value; set the variable {variable} for Treadle")
+        return f"${{{variable}}}"
+
+    def _note(self, key: str, value: str) -> str:
+        found = [first or second for first, second in URL_SECRET.findall(value)]
+        if SECRET_NAME.search(key) and not value.startswith(("/", "${")):
+            found.append(re.sub(r"(?i)^(bearer|basic|token) +", "", value.strip()))
+        self.secrets.update(secret for secret in found if len(secret) >= MIN_SECRET_CHARACTERS)
+        return value
+
+    def _tilde(self, text: str) -> str:
+        return self._home + text[1:] if text == "~" or text.startswith("~/") else text
+
+    def _place(self, text: str) -> str:
+        return text if text.startswith(WORKSPACE) else str(self._path.parent.absolute() / self._tilde(text))
+
+
+def _scalar(value: Any, key: str) -> str:
+    if not isinstance(value, str | int | float):
+        raise TreadleError(f"{key} must hold only strings")
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _check(entry: ServerEntry) -> None:
+    if bool(entry.command) == bool(entry.url):
+        raise TreadleError("give either a command or a url. " + " ".join(entry.warnings))
+    if entry.transport and (entry.transport == "stdio") != bool(entry.command):
+        raise TreadleError(f"the transport {entry.transport} needs a {'url' if entry.command else 'command'}")
+    if entry.url:
+        try:
+            parts = urlsplit(entry.url)
+            usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        except ValueError:
+            usable = False
+        if not usable:
+            raise TreadleError("the url must look like https://HOST/PATH")
+        if entry.sandbox:
+            raise TreadleError("only a server that Treadle starts can be sandboxed; remove sandbox")
+    for name, value in entry.headers.items():
+        if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII) or not re.fullmatch(r"[\t -~]*", value):
+            raise TreadleError(f"the header {name!r} must be one line of ASCII")
