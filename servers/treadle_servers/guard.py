@@ -1,0 +1,155 @@
+"""What mounts alone cannot protect: paths that do not exist, links, and repositories that a command makes.
+
+Before a command, placeholders stand in for missing protected paths, so that there is something to mount on. After it,
+links are put back and new repositories disarmed. Overlapping commands, from any process, share one record of how
+things were, so none takes another's doing for the operator's. The record outlives a crash, for the next command.
+"""
+
+import errno
+import fcntl
+import hashlib
+import json
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from treadle_servers import repositories
+from treadle_servers.paths import follow, opened_folder, read_small
+from treadle_servers.protection import Protected, Reach, records_folder, survey
+
+# A placeholder is an empty folder, which git does not track, and is known by its sticky bit. Where git would fail on
+# a folder it is a file that changes nothing.
+_PLACEHOLDER_MODE = 0o1700
+_PLACEHOLDER_FILES = {"commondir": "./\n", "config": "#\n", "config.worktree": "#\n", ".gitconfig": "#\n"}
+
+
+class Guard:
+    """Call `enter` before a command and `leave` after it, always. Both block."""
+
+    def __init__(self, reach: Reach) -> None:
+        self._reach = reach
+        self._lock = os.open(reach.workspace, os.O_RDONLY | os.O_DIRECTORY)
+        self._prefix = _digest(reach.workspace, os.fstat(self._lock).st_ino)
+        self._path = records_folder() / f"{self._prefix}-{_digest(reach.writable, reach.hidden, reach.unprotected)}"
+        self._record: _Record | None = None
+
+    def enter(self) -> Protected:
+        records_folder().mkdir(mode=0o700, exist_ok=True)
+        status = records_folder().lstat()
+        if status.st_uid != os.getuid() or status.st_mode & 0o077:
+            raise OSError(f"{records_folder()} is not private to this user: remove it, or set TMPDIR")
+        self._tidy_if_alone()
+        fcntl.flock(self._lock, fcntl.LOCK_SH)
+        if not self._path.exists():
+            with suppress(FileExistsError):  # Of two that start together, the first one's record stands.
+                repositories.create(self._path.resolve(), _Record.describe(self._reach))
+        self._record = _Record(self._path)
+        for path in self._record.wanted:
+            _hold_place(path, is_git=path in self._record.protected.git)
+        return self._record.protected
+
+    def leave(self) -> list[Path]:
+        """Returns the paths whose change was undone."""
+        try:
+            undone = list(self._record.undo()) if self._record else []
+            self._tidy_if_alone(undone=self._path)
+            return undone
+        finally:
+            os.close(self._lock)
+
+    def _tidy_if_alone(self, undone: Path | None = None) -> None:
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return  # Removing a placeholder would unmount it in the other sandbox.
+        for path in records_folder().glob(f"{self._prefix}-*"):
+            record = _Record(path)
+            if path != undone:
+                list(record.undo())
+            record.remove_placeholders()
+            path.unlink()
+
+
+class _Record:
+    @staticmethod
+    def describe(reach: Reach) -> str:
+        skip = [path for path in reach.hidden if path not in reach.workspace.parents]
+        found = repositories.find(reach.writable, skip)
+        protected = survey(reach, found)
+        hidden = [path for path in skip if any(root in path.parents for root in reach.writable)]
+        paths = {"roots": reach.writable, "skip": skip, "found": list(found), "hidden": hidden}
+        paths |= {"git": protected.git, "instructions": protected.instructions, "exceptions": protected.exceptions}
+        return json.dumps([paths, list(protected.links.items())], default=str)
+
+    def __init__(self, path: Path) -> None:
+        paths, links = json.loads(path.read_bytes())
+        self._paths = lists = {key: [Path(item) for item in items] for key, items in paths.items()}
+        links = {Path(link): text for link, text in links}
+        self.protected = Protected(lists["git"], lists["instructions"], lists["exceptions"], links)
+        self.wanted = [*lists["hidden"], *lists["git"], *lists["instructions"]]
+
+    def undo(self) -> Iterator[Path]:
+        for link, text in self.protected.links.items():
+            if follow(link)[1].get(link) != text:
+                with suppress(OSError):  # As below.
+                    _restore_link(link, text)
+                    yield link
+        for repository in sorted(repositories.find(self._paths["roots"], self._paths["skip"])):
+            if repository not in self._paths["found"]:
+                with suppress(FileNotFoundError, NotADirectoryError):  # A running command moved it, and will look too.
+                    yield from repositories.disarm(repository)
+
+    def remove_placeholders(self) -> None:
+        for wanted in reversed(self.wanted):
+            for path in (wanted, *wanted.parents):
+                try:
+                    with opened_folder(path.parent) as folder:
+                        if _is_placeholder(path):
+                            (os.rmdir if path.is_dir() else os.unlink)(path.name, dir_fd=folder)
+                        elif path.exists():
+                            break
+                except OSError:
+                    continue  # Gone already, or in use by now.
+
+
+def placeholders(reach: Reach, protected: Protected) -> list[Path]:
+    return [path for path in (*protected.git, *protected.instructions, *reach.hidden) if _is_placeholder(path)]
+
+
+def _is_placeholder(path: Path) -> bool:
+    with suppress(OSError):
+        if stat.S_ISDIR(mode := path.lstat().st_mode):
+            return stat.S_IMODE(mode) & ~stat.S_ISGID == _PLACEHOLDER_MODE and not any(path.iterdir())
+        return path.name in _PLACEHOLDER_FILES and read_small(path, 8) == _PLACEHOLDER_FILES[path.name].encode()
+    return False
+
+
+def _hold_place(path: Path, *, is_git: bool = False) -> None:
+    if os.path.lexists(path):
+        return
+    _hold_place(path.parent)
+    try:
+        repositories.unlock(path.parent)  # Or chmod would keep the place free for a later command.
+        if is_git and (path.name in _PLACEHOLDER_FILES or "config" in path.name):
+            repositories.create(path, _PLACEHOLDER_FILES.get(path.name, ""))
+        else:
+            with opened_folder(path.parent) as folder:
+                os.mkdir(path.name, _PLACEHOLDER_MODE, dir_fd=folder)
+    except OSError as error:
+        # Someone else has just made it, or a command cannot either. A file in the way is mounted in its stead.
+        if error.errno not in (errno.EEXIST, errno.EROFS, errno.EACCES, errno.ENOTDIR, errno.ENOENT):
+            raise
+
+
+def _restore_link(link: Path, text: str) -> None:
+    if os.path.lexists(link):
+        repositories.set_aside(link)
+    with opened_folder(link.parent, create=True) as folder:
+        repositories.unlock(link.parent)
+        os.symlink(text, link.name, dir_fd=folder)
+
+
+def _digest(*values: object) -> str:
+    return hashlib.sha256(ascii(values).encode()).hexdigest()[:24]

@@ -1,0 +1,98 @@
+"""Which real paths an agent may see and change. The fs server asks; the sandbox turns the answer into mounts."""
+
+import os
+import tempfile
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from treadle_servers import repositories
+from treadle_servers.paths import follow, under
+from treadle_servers.settings import Confinement
+
+INSTRUCTIONS = ("AGENTS.md", "CLAUDE.md", ".agents/skills", ".claude/skills", ".codex/skills", ".cursor/skills")
+
+
+@dataclass(frozen=True)
+class Reach:
+    """A confinement with its links resolved."""
+
+    workspace: Path
+    writable: tuple[Path, ...]
+    readable: tuple[Path, ...]  # The writable ones too.
+    hidden: tuple[Path, ...]
+    unprotected: tuple[Path, ...]
+    aliases: dict[Path, str]  # The links through which the operator named the readable folders.
+    hidden_links: dict[Path, str]
+
+    @classmethod
+    def of(cls, confinement: Confinement) -> "Reach":
+        workspace, aliases = follow(Path(confinement.workspace).absolute())
+        secret = [follow(Path(path).absolute()) for path in (*confinement.hidden, records_folder())]
+        hidden = tuple(real for real, _ in secret)
+        write = [follow(workspace / Path(path).expanduser()) for path in confinement.write]
+        read = [follow(workspace / Path(path).expanduser()) for path in confinement.read]
+        changeable = [workspace, *(real for real, _ in write)]
+
+        def granted(folders: list[tuple[Path, dict[Path, str]]]) -> Iterator[Path]:
+            for real, links in folders:
+                # A link that the agent could have made grants nothing.
+                if not under(real, (workspace, *hidden)) and not any(under(link, changeable) for link in links):
+                    aliases.update(links)
+                    yield real
+
+        writable = (workspace, *granted(write))
+        unprotected = tuple(Path(os.path.normpath(workspace / path)) for path in confinement.unprotected)
+        hidden_links = {link: text for _, links in secret for link, text in links.items()}
+        return cls(workspace, writable, (*writable, *granted(read)), hidden, unprotected, aliases, hidden_links)
+
+    def hides(self, real: Path) -> bool:
+        inside = under(real, [self.workspace])
+        return any(under(real, [path]) and not (inside and path in self.workspace.parents) for path in self.hidden)
+
+    def may_change(self, real: Path) -> bool:
+        return under(real, self.writable) and not self.hides(real)
+
+
+@dataclass(frozen=True)
+class Protected:
+    """What must not change, among the paths that otherwise could."""
+
+    git: list[Path]
+    instructions: list[Path]
+    exceptions: list[Path]  # Unprotected, inside a protected folder of instructions.
+    links: dict[Path, str]  # The links that lead to any of these, or to something hidden.
+
+
+def survey(reach: Reach, found: Iterable[Path]) -> Protected:
+    """What to protect, given the repositories that were `found`."""
+    links = dict(reach.hidden_links)
+    enclosing = [folder / ".git" for folder in reach.workspace.parents if os.path.lexists(folder / ".git")]
+    git = list(repositories.named_by(repositories.global_configs(), None))
+    git += [path for repository in (*found, *enclosing) for path in repositories.controls(repository)]
+    named = [reach.workspace / name for name in INSTRUCTIONS if reach.workspace / name not in reach.unprotected]
+    instructions = [path for path in _targets(reach, named, links) if path not in reach.unprotected]
+    return Protected(
+        git=_targets(reach, git, links),
+        instructions=instructions,
+        exceptions=[path for path in reach.unprotected if under(path, instructions)],
+        links={link: text for link, text in links.items() if reach.may_change(link) and link not in reach.unprotected},
+    )
+
+
+def _targets(reach: Reach, paths: list[Path], links: dict[Path, str]) -> list[Path]:
+    """Where `paths` lead, and the links inside them. Adds the links passed to `links`."""
+    targets: set[Path] = set()
+    while paths:
+        real, passed = follow(paths.pop())
+        links.update(passed)
+        if real not in targets and reach.may_change(real):
+            targets.add(real)
+            for folder, folders, files in os.walk(real):
+                paths += [path for name in folders + files if (path := Path(folder, name)).is_symlink()]
+    return sorted(targets)
+
+
+def records_folder() -> Path:
+    """Where the state of a workspace before its running commands is kept."""
+    return Path(tempfile.gettempdir(), f"treadle-sandbox-{os.getuid()}")

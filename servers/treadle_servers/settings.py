@@ -1,0 +1,47 @@
+"""What a built-in server may touch, as values that cross a process boundary in JSON."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from typing import Self
+
+SETTINGS_VARIABLE = "TREADLE_SERVER_SETTINGS"
+
+
+@dataclass(frozen=True)
+class _Settings:
+    def to_json(self) -> str:
+        return json.dumps(asdict(self), sort_keys=True)
+
+    @classmethod
+    def from_json(cls, text: str) -> Self:
+        """Raises ValueError for anything but an object with this class's keys."""
+        try:
+            return cls(**{key: tuple(v) if isinstance(v, list) else v for key, v in json.loads(text).items()})
+        except (AttributeError, TypeError) as error:
+            raise ValueError(f"not {cls.__name__} settings: {error}") from None
+
+
+@dataclass(frozen=True)
+class Confinement(_Settings):
+    """The limits of the fs and shell servers."""
+
+    workspace: str
+    hidden: tuple[str, ...] = ()  # Absolute, and may not exist yet. Beats `read` and `write`.
+    unprotected: tuple[str, ...] = ()  # Instruction files that may be changed, relative to the workspace.
+    sandbox: bool = True
+    network: bool = False
+    read: tuple[str, ...] = ()
+    write: tuple[str, ...] = ()
+    page_bytes: int = 7000
+    approved_unsandboxed: bool = False  # A person approves each command, so it may run where bubblewrap cannot.
+    memory_mb: int = 0  # For each sandboxed process. 0 is half of the machine's, and at least 2048.
+    processes: int = 2048  # Threads count too.
+
+
+@dataclass(frozen=True)
+class HttpAccess(_Settings):
+    """The limits of the http server."""
+
+    private_hosts: tuple[str, ...] = ()
+    headers: dict[str, dict[str, str]] = field(default_factory=dict, repr=False)  # Secrets, by host.
+    blocked_ports: tuple[int, ...] = ()  # Never reached on this machine, whatever `private_hosts` says.
