@@ -1,0 +1,90 @@
+"""Which call to ask of the model next: a step, a summary, or the closing checkpoint; and when to try again."""
+
+from __future__ import annotations
+
+import random
+import time
+
+from treadle.core import events as ev
+from treadle.core.compaction import compact
+from treadle.core.door import Errand, call_model
+from treadle.core.model import Model
+from treadle.core.ports import Journal, World
+from treadle.core.state import State
+from treadle.core.stopping import escalation
+
+STUCK_AFTER_REPEATS = 6
+CROWDED = 0.9  # of the window, for the next prompt and its reply together
+CLOSING_NOTE_TOKENS = 400
+MAX_GROWTH_TOKENS = 10_000
+MAX_BACKOFF_SECONDS = 60
+MAX_RETRY_AFTER_SECONDS = 900
+MAX_FIRST_CONNECTS = 3  # a provider that this task has never reached is more likely mistyped than down
+
+
+async def ask(journal: Journal, world: World) -> None:
+    state = journal.state
+    assert state.prepared
+    model = world.model(state.prepared.model.name)
+    reason: str | None
+    if state.streaks.repeats >= STUCK_AFTER_REPEATS:
+        reason = "stuck"
+    elif state.left.seconds <= 0:
+        reason = "seconds"
+    else:
+        window, purpose = model.info.context_window, _purpose(state, model)
+        if purpose == "compaction" and state.talk.estimate(state.talk.next_message()) > 0.95 * window:
+            return await compact(journal, world)  # Even the request for a summary would not fit.
+        reason = await call_model(journal, world, _errand(state, model, purpose, keep_back=True))
+        if reason and state.fresh:  # There is nothing to write a checkpoint about, so keep nothing back.
+            reason = await call_model(journal, world, _errand(state, model, purpose))
+    if reason and (state.fresh or await call_model(journal, world, _errand(state, model, "checkpoint", reason=reason))):
+        await journal.decide(escalation(state, reason))
+    return None
+
+
+def _reply_room(state: State, model: Model) -> int:
+    return min(state.budget.output_tokens, model.info.max_output_tokens, model.info.context_window // 4)
+
+
+def _purpose(state: State, model: Model) -> ev.Purpose:
+    """Judged on the request to come. A conversation of one round has nothing that a summary could drop."""
+    needed = state.talk.estimate(state.talk.next_message()) + _reply_room(state, model)
+    return "compaction" if len(state.talk.messages) > 2 and needed > CROWDED * model.info.context_window else "step"
+
+
+def _errand(
+    state: State, model: Model, purpose: ev.Purpose, keep_back: bool = False, reason: str | None = None
+) -> Errand:
+    talk, window = state.talk, model.info.context_window
+    message = talk.next_message(*state.instruction(purpose, reason))
+    bound, wanted = talk.bound(message), _reply_room(state, model)
+    if purpose != "step":
+        wanted = min(wanted, window // 10, max(window - talk.estimate(message), window // 25))
+    # The next round's results are guessed to be like this one's. If they are larger, the journal's checkpoint serves.
+    last_round = bound - talk.known_tokens - talk.hidden_tokens if talk.known_tokens else 0
+    growth = min(last_round, MAX_GROWTH_TOKENS) + CLOSING_NOTE_TOKENS if keep_back else None
+    return Errand(purpose, model, talk.request(message, wanted, purpose == "step"), bound, growth, reason)
+
+
+async def back_off(journal: Journal, world: World) -> None:
+    """The one retry layer. The task waits in the queue, where it is visible, cancellable and free."""
+    state = journal.state
+    failure, streaks = state.failure, state.streaks
+    assert failure
+    pause = min(0.5 * 2.0 ** min(streaks.failures - 1, 10), MAX_BACKOFF_SECONDS) * random.uniform(0.5, 1)
+    event: ev.Event
+    if (failure.retry_after or 0) > MAX_RETRY_AFTER_SECONDS:
+        why = f"the provider asks for a wait of {failure.retry_after:.0f} s; resume the task after that"
+        event = ev.Stopped(status="failed", reason=f"{failure.message} ({why})")
+    elif state.clock - streaks.failing_since > world.policy().patience_seconds or (
+        failure.kind == "unreachable" and _watched_first_call(state) and streaks.failures >= MAX_FIRST_CONNECTS
+    ):
+        event = ev.Stopped(status="failed", reason=f"{failure.message} (gave up after {streaks.failures} tries)")
+    else:
+        event = ev.Held(reason=f"provider: {failure.message}", until=time.time() + max(pause, failure.retry_after or 0))
+    await journal.decide(event)
+
+
+def _watched_first_call(state: State) -> bool:
+    return state.task.foreground and not state.spent.steps

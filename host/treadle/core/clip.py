@@ -1,0 +1,42 @@
+"""Cutting text down to size, on character boundaries."""
+
+from __future__ import annotations
+
+from treadle.core.events import Clipped
+
+BYTES_PER_TOKEN = 4
+RESULTS_PER_TURN = 8  # a turn's results together get the room of this many
+LEAST_BYTES = 400
+
+
+def room_for_result(clip_tokens: int, calls: int, context_window: int) -> int:
+    """Bytes for each result of a turn."""
+    each = clip_tokens * BYTES_PER_TOKEN
+    turn = min(each * RESULTS_PER_TURN, context_window * BYTES_PER_TOKEN // 5)
+    return min(each, max(turn // calls, LEAST_BYTES))
+
+
+def fits(text: str, room: int) -> bool:
+    return len(text) <= room and len(text.encode()) <= room
+
+
+def clip(text: str, room: int, kept: Clipped) -> str:
+    notice = (
+        f"[Clipped: the whole output is {kept.size:,} bytes, saved at {kept.path}. "
+        f'Page or search it with read_output(id="{kept.id}").]'
+    )
+    return head_and_tail(text, room, notice)
+
+
+def head_and_tail(text: str, room: int, notice: str = "[…]") -> str:
+    if fits(text, room):
+        return text
+    half = max((room - len(notice.encode()) - 4) // 2, 40)
+    head = text[:half].encode()[:half].decode(errors="ignore")
+    tail = text[-half:].encode()[-half:].decode(errors="ignore")
+    return f"{head}\n\n{notice}\n\n{tail}"
+
+
+def one_line(text: str, width: int) -> str:
+    line = " ".join(text[: 2 * width].split())
+    return line if len(line) <= width and len(text) <= 2 * width else line[: width - 1] + "…"

@@ -1,0 +1,59 @@
+"""The history that the model sees. It only grows, and every call in it gets exactly one result."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from treadle.core.budget import message_bound, prefix_bound
+from treadle.core.model import Prefix, Reply, Request
+from treadle.core.values import AssistantMessage, Call, Message, Result, UserMessage
+
+
+@dataclass(slots=True)
+class Conversation:
+    prefix: Prefix = field(default_factory=lambda: Prefix(""))
+    messages: list[Message] = field(default_factory=list)  # whole rounds, so the last is a reply
+    calls: tuple[Call, ...] = ()  # of that reply
+    results: dict[str, Result] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)  # words that wait for the next request
+    used_ids: set[str] = field(default_factory=set)
+    known_tokens: int = 0  # the provider's figure for the history up to some reply
+    known_bytes: int = 0  # the size of that same part
+    new_bytes: int = 0  # the size of the history after it
+    hidden_tokens: int = 0  # that reply's own, since hidden thinking can count for more than its bytes
+
+    def restart(self, prefix: Prefix) -> None:
+        self.prefix, self.messages, self.calls, self.results = prefix, [], (), {}
+        self.known_tokens = self.known_bytes = self.hidden_tokens = 0
+        self.new_bytes = prefix_bound(prefix)
+
+    @property
+    def pending(self) -> list[Call]:
+        return [call for call in self.calls if call.id not in self.results]
+
+    def next_message(self, *extra: str) -> UserMessage:
+        return UserMessage(tuple((call, self.results[call.id]) for call in self.calls), (*self.notes, *extra))
+
+    def request(self, message: UserMessage, max_tokens: int, may_call: bool) -> Request:
+        return Request(self.prefix, [*self.messages, message], max_tokens, may_call, self.used_ids)
+
+    def bound(self, message: UserMessage) -> int:
+        """The next prompt has at most this many tokens."""
+        return self.known_tokens + self.hidden_tokens + self.new_bytes + message_bound(message)
+
+    def estimate(self, message: UserMessage) -> int:
+        """The next prompt's likely tokens, erring high. Good for the window, never for money."""
+        density = min(1.0, max(0.35, 1.3 * self.known_tokens / max(self.known_bytes, 1)))
+        return self.known_tokens + self.hidden_tokens + int(density * (self.new_bytes + message_bound(message)))
+
+    def extend(self, message: UserMessage, notes_sent: int, reply: Reply) -> None:
+        answer = AssistantMessage(reply.text, reply.calls, reply.native)
+        self.messages += (message, answer)
+        self.calls, self.results = reply.calls, {}
+        self.used_ids.update(call.id for call in reply.calls)
+        del self.notes[:notes_sent]
+        self.new_bytes += message_bound(message)
+        if reply.usage:
+            self.known_tokens, self.known_bytes = reply.usage.prompt, self.known_bytes + self.new_bytes
+            self.new_bytes, self.hidden_tokens = 0, reply.usage.output
+        self.new_bytes += message_bound(answer)

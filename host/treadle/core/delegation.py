@@ -1,0 +1,79 @@
+"""Sub-agents. A child is a task of its own, paid for from its parent's budget, while the parent waits in the queue."""
+
+from __future__ import annotations
+
+import hashlib
+import time
+from collections.abc import Sequence
+
+from treadle.core import events as ev
+from treadle.core.admission import refusal
+from treadle.core.budget import Budget
+from treadle.core.ports import Journal, World
+from treadle.core.price import usd
+from treadle.core.state import State
+from treadle.core.values import Call, Result
+
+MAX_DEPTH = 2
+MAX_CHILDREN_AT_ONCE = 4
+
+
+async def delegate(journal: Journal, world: World, calls: Sequence[Call]) -> None:
+    state, agents = journal.state, world.policy().agents
+    calls = calls[:MAX_CHILDREN_AT_ONCE]
+    budget = _carve(state, shares=len(calls) + 1)  # The parent keeps one share for itself.
+    events: list[ev.Event] = []
+    for call in calls:
+        agent = call.arguments.get("agent", state.task.agent)
+        if agent not in agents:
+            events.append(refusal(call, f"There is no such agent. There are: {', '.join(agents)}.", "loop"))
+        elif budget is None:
+            events.append(refusal(call, "Not run: too little budget is left to share.", "loop"))
+        else:
+            events.append(ev.ChildStarted(call_id=call.id, child=_child(state.task, call, agent, budget)))
+    await journal.decide(*events)
+
+
+def report(child: State, stopped: ev.Stopped) -> ev.ChildEnded:
+    text = stopped.result or ""
+    if stopped.status != "done":
+        text = f"The sub-agent did not finish ({stopped.status}: {stopped.reason}).\n{text}"
+    return ev.ChildEnded(
+        child_id=child.task.id,
+        result=Result(text=text.strip(), is_error=stopped.status != "done"),
+        steps=child.spent.steps,
+        tokens=child.spent.tokens,
+        nano_usd=child.spent.nano_usd,
+        seconds=child.spent.seconds,
+    )
+
+
+def _carve(state: State, shares: int) -> Budget | None:
+    left = state.left
+    if min(left.steps, left.tokens) < shares or left.nano_usd < 0 or left.seconds <= 0:
+        return None
+    return Budget(
+        steps=left.steps // shares,
+        tokens=left.tokens // shares,
+        usd=usd(left.nano_usd // shares),
+        seconds=left.seconds / shares,
+        output_tokens=state.budget.output_tokens,
+    )
+
+
+def _child(parent: ev.TaskCreated, call: Call, agent: str, budget: Budget) -> ev.TaskCreated:
+    return parent.model_copy(
+        update={
+            "at": time.time(),
+            "id": hashlib.sha256(f"{parent.id} {call.id}".encode()).hexdigest()[:16],
+            "prompt": call.arguments["prompt"],
+            "agent": agent,
+            "budget": budget,
+            "model": parent.model if agent == parent.agent else None,
+            "parent": parent.id,
+            "ancestors": (*parent.ancestors, parent.agent),
+            "key": None,
+            "clone_of": None,
+            "verify_command": None,
+        }
+    )

@@ -1,0 +1,236 @@
+"""Everything that can happen to a task. A journal is a list of these, and is all the state there is."""
+
+from __future__ import annotations
+
+import time
+from typing import Annotated, Literal
+
+from pydantic import Field, TypeAdapter
+
+from treadle.core.budget import Budget
+from treadle.core.model import Failure, ModelInfo, Reply
+from treadle.core.policy import Verify
+from treadle.core.tools import InputNeeded
+from treadle.core.values import Json, Result, ToolSpec, Usage, Value
+
+FORMAT = 1
+
+Status = Literal["queued", "running", "waiting", "done", "failed", "cancelled", "escalated"]
+ENDED = ("done", "failed", "cancelled", "escalated")
+Purpose = Literal["step", "checkpoint", "compaction", "judge"]
+Source = Literal["tool", "loop", "gate", "hook", "person"]  # who answered a call; only the first means that it ran
+CommandName = Literal["setup", "finish"]
+
+
+class Happened(Value):
+    at: float = Field(default_factory=time.time)
+
+
+class TaskCreated(Happened):
+    type: Literal["task_created"] = "task_created"
+    format: int = FORMAT
+    id: str
+    prompt: str
+    workspace: str
+    budget: Budget
+    agent: str = "default"
+    trigger: str | None = None
+    foreground: bool = False  # started by `run` or `chat`, so no daemon takes it up unasked
+    untrusted: bool = False  # strangers wrote part of the prompt
+    key: str | None = None  # one running task for each key
+    clone_of: str | None = None  # `workspace` is a clone of this repository
+    model: str | None = None  # this and the next two override the agent
+    allow: tuple[str, ...] = ()
+    verify_command: str | None = None
+    parent: str | None = None
+    ancestors: tuple[str, ...] = ()  # the agents above a delegated task, outermost first
+
+
+class RunStarted(Happened):
+    type: Literal["run_started"] = "run_started"
+
+
+class RunCut(Happened):
+    """The run ended in mid-step, so whatever was in flight is lost."""
+
+    type: Literal["run_cut"] = "run_cut"
+    why: Literal["crash", "shutdown", "cancel"]
+
+
+class TaskPrepared(Happened):
+    """What stays fixed for the task's life."""
+
+    type: Literal["task_prepared"] = "task_prepared"
+    model: ModelInfo
+    system: str
+    tools: tuple[ToolSpec, ...] = ()
+    deferred: tuple[ToolSpec, ...] = ()  # reached through search_tools and call_tool
+    verify: Verify | None = None
+    judge: ModelInfo | None = None
+    protected: dict[str, str] = {}  # path -> digest
+    warnings: tuple[str, ...] = ()
+
+
+class ModelCalled(Happened):
+    """The intent, with its worst case. It commits together with the reservation in the ledger."""
+
+    type: Literal["model_called"] = "model_called"
+    purpose: Purpose
+    model: str
+    prompt_tokens: int
+    max_tokens: int
+    nano_usd: int
+    counted: bool = False  # prompt_tokens comes from the provider's count
+    reason: str | None = None  # why a checkpoint is being asked for
+
+
+class Charge(Value):
+    usage: Usage = Usage()
+    nano_usd: int = 0
+    steps: int = 0
+    estimated: bool = False  # no usage was reported, so this is the reservation
+
+
+class ModelReplied(Happened):
+    type: Literal["model_replied"] = "model_replied"
+    reply: Reply
+    charge: Charge
+
+
+class ModelFailed(Happened):
+    type: Literal["model_failed"] = "model_failed"
+    failure: Failure
+    charge: Charge
+
+
+class ToolStarted(Happened):
+    """The intent to make a call that writes."""
+
+    type: Literal["tool_started"] = "tool_started"
+    call_id: str
+    tool: str
+
+
+class Clipped(Value):
+    id: str
+    size: int  # of the whole text, in bytes
+    path: str
+    digest: str
+
+
+class ToolFinished(Happened):
+    type: Literal["tool_finished"] = "tool_finished"
+    call_id: str
+    tool: str
+    result: Result  # as the model sees it
+    source: Source = "tool"
+    clipped: Clipped | None = None
+
+
+class ApprovalRequested(Happened):
+    type: Literal["approval_requested"] = "approval_requested"
+    id: str
+    call_id: str
+    tool: str
+    arguments: Json
+    reason: str
+    preview: str = ""
+    expires_at: float | None = None
+    input: InputNeeded | None = None  # a server's question, not a gate's
+
+
+class ApprovalDecided(Happened):
+    type: Literal["approval_decided"] = "approval_decided"
+    id: str
+    decision: Literal["approve", "deny", "expire"]
+    by: str
+    reason: str | None = None
+    always: bool = False  # for this tool, for the rest of this task
+    answer: Json | None = None
+
+
+class ChildStarted(Happened):
+    type: Literal["child_started"] = "child_started"
+    call_id: str
+    child: TaskCreated
+
+
+class ChildEnded(Happened):
+    type: Literal["child_ended"] = "child_ended"
+    child_id: str
+    result: Result
+    steps: int
+    tokens: int
+    nano_usd: int
+    seconds: float
+
+
+class Compacted(Happened):
+    type: Literal["compacted"] = "compacted"
+    summary: str
+    opening: str  # the first message of the fresh conversation
+
+
+class Checked(Happened):
+    """The word of one of the verifier's checks."""
+
+    type: Literal["checked"] = "checked"
+    check: Literal["schema", "protect", "command", "rubric"]
+    passed: bool
+    detail: str = ""
+
+
+class CommandStarted(Happened):
+    type: Literal["command_started"] = "command_started"
+    name: CommandName
+
+
+class CommandFinished(Happened):
+    type: Literal["command_finished"] = "command_finished"
+    name: CommandName
+    ok: bool
+    output: str
+
+
+class Held(Happened):
+    """Back to the queue, with no worker and no clock, until a time or until something wakes it."""
+
+    type: Literal["held"] = "held"
+    reason: str | None
+    until: float | None
+
+
+class CancelRequested(Happened):
+    type: Literal["cancel_requested"] = "cancel_requested"
+
+
+class Resumed(Happened):
+    type: Literal["resumed"] = "resumed"
+    message: str | None = None
+    budget: Budget | None = None
+
+
+class Stopped(Happened):
+    type: Literal["stopped"] = "stopped"
+    status: Literal["waiting", "done", "failed", "cancelled", "escalated"]
+    reason: str | None = None
+    result: str | None = None
+    verified: bool | None = None
+
+
+Event = (
+    TaskCreated | RunStarted | RunCut | TaskPrepared | ModelCalled | ModelReplied | ModelFailed | ToolStarted
+    | ToolFinished | ApprovalRequested | ApprovalDecided | ChildStarted | ChildEnded | Compacted | Checked
+    | CommandStarted | CommandFinished | Held | CancelRequested | Resumed | Stopped
+)  # fmt: skip
+
+# Written by others than the loop, at any moment.
+OUTSIDE = (TaskCreated, RunStarted, RunCut, ApprovalDecided, ChildEnded, CancelRequested, Resumed)
+
+EVENT: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="type")])
+
+
+def at_reservation(called: ModelCalled) -> Charge:
+    """The charge for a call whose real usage will never be known."""
+    usage = Usage(input=called.prompt_tokens, output=called.max_tokens)
+    return Charge(usage=usage, nano_usd=called.nano_usd, steps=1, estimated=True)

@@ -1,0 +1,135 @@
+"""Whether a call may run: a pure verdict, with its reason."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import PurePath
+from typing import Annotated, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import Field, JsonValue, model_validator
+
+from treadle.core.values import Json, Setting, ToolSpec
+
+Decision = Literal["allow", "ask", "deny"]
+STRICTNESS = {"allow": 0, "ask": 1, "deny": 2}
+
+Resolve = Callable[[str], PurePath]  # a path as the tool would find it: absolute, with links followed
+
+# One command and its words: no operator, redirection, substitution or second line outside quotes.
+PLAIN_COMMAND = re.compile(r"""(?:[^;&|<>()$`\n\r\\'"]|\\[^\n]|'[^']*'|"(?:[^"$`\\]|\\[^\n])*+")*+""")
+
+
+class Matcher(Setting):
+    under: str | None = None
+    host: str | None = None
+    words: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
+    equals: JsonValue = None
+
+    @model_validator(mode="after")
+    def _just_one(self) -> Self:
+        if sum(value is not None for value in (self.under, self.host, self.words, self.equals)) != 1:
+            raise ValueError("give exactly one of under, host, words and equals")
+        if any(word.split() != [word] for word in self.words or ()):
+            raise ValueError('give each word by itself, as in words = ["git", "status"]')
+        return self
+
+
+class Rule(Setting):
+    tool: str
+    where: dict[str, Matcher] = {}
+    verdict: Decision
+
+    def __str__(self) -> str:
+        tests = (
+            f"{argument} {kind} {value!r}"
+            for argument, matcher in self.where.items()
+            for kind, value in matcher.model_dump(mode="json", exclude_none=True).items()
+        )
+        return f"{self.verdict} {self.tool}" + (f" where {' and '.join(tests)}" if self.where else "")
+
+
+class Gates(Setting):
+    allow: tuple[str, ...] = ()
+    ask: tuple[str, ...] = ()
+    deny: tuple[str, ...] = ()
+    rules: tuple[Rule, ...] = ()
+    default: Literal["ask", "deny"] = "ask"
+    expire_seconds: Annotated[float, Field(gt=0, le=10**8)] | None = None  # for an approval that nobody decides
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    decision: Decision
+    reason: str
+
+
+def judge(gates: Gates, tool: ToolSpec, arguments: Json, resolve: Resolve) -> Verdict:
+    if matching := list(_matching(gates, tool.name, arguments, resolve)):
+        return strictest(*matching)
+    if tool.read_only and not tool.open_world:
+        return Verdict("allow", "no rule matches, and the tool only reads")
+    nature = "reaches the open world" if tool.read_only else "can make changes"
+    return Verdict(gates.default, f"no rule matches, the tool {nature}, and the default is {gates.default}")
+
+
+def strictest(*verdicts: Verdict) -> Verdict:
+    return max(verdicts, key=lambda verdict: STRICTNESS[verdict.decision])
+
+
+def _matching(gates: Gates, name: str, arguments: Json, resolve: Resolve) -> Iterator[Verdict]:
+    globs: dict[Decision, tuple[str, ...]] = {"allow": gates.allow, "ask": gates.ask, "deny": gates.deny}
+    for decision, patterns in globs.items():
+        yield from (Verdict(decision, f"rule: {decision} {glob}") for glob in patterns if fnmatchcase(name, glob))
+    for rule in gates.rules:
+        # Doubt counts against the call: an allow needs a sure match, an ask or a deny only a possible one.
+        sure = rule.verdict == "allow"
+        if fnmatchcase(name, rule.tool) and all(
+            key in arguments and _matches(matcher, arguments[key], sure, resolve) for key, matcher in rule.where.items()
+        ):
+            yield Verdict(rule.verdict, f"rule: {rule}")
+
+
+def _matches(matcher: Matcher, value: object, sure: bool, resolve: Resolve) -> bool:
+    if matcher.equals is not None:
+        if not sure and isinstance(value, str) and isinstance(matcher.equals, str):
+            return value.strip().casefold() == matcher.equals.casefold()
+        return value == matcher.equals and isinstance(value, bool) == isinstance(matcher.equals, bool)
+    if isinstance(value, list) and value and all(isinstance(item, str) for item in value):
+        if not matcher.words:
+            return (all if sure else any)(_matches(matcher, item, sure, resolve) for item in value)
+        value = shlex.join(value)
+    if not isinstance(value, str):
+        return not sure
+    try:
+        if matcher.words:
+            return _begins_with(value, matcher.words) if sure else _mentions(value, matcher.words)
+        if matcher.host:
+            return fnmatchcase(_host(value), matcher.host.lower())
+        return resolve(value).is_relative_to(resolve(matcher.under or "."))
+    except ValueError:
+        return not sure
+
+
+def _begins_with(command: str, words: tuple[str, ...]) -> bool:
+    return bool(PLAIN_COMMAND.fullmatch(command)) and tuple(shlex.split(command)[: len(words)]) == words
+
+
+def _mentions(command: str, words: tuple[str, ...]) -> bool:
+    """Whether some part of the command has the words in order, so `x && /bin/git -C . push` mentions `git push`."""
+    for part in re.split(r"[;&|()`\n]", re.sub(r"""\\\n|['"\\]""", "", command)):
+        tokens = iter(re.split(r"[\s<>]+", part))
+        if all(any(word in (token, token.rpartition("/")[2]) for token in tokens) for word in words):
+            return True
+    return False
+
+
+def _host(url: str) -> str:
+    host = urlsplit(url).hostname
+    if not host or "%" in host or re.search(r"[\\\x00-\x20]", url.partition("?")[0]):
+        raise ValueError("parsers disagree about such a URL's host")
+    return host.encode("idna").decode().rstrip(".")

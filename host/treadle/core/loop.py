@@ -1,0 +1,53 @@
+"""The loop. Starting, resuming and recovering a task are all `advance`."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Awaitable, Callable
+
+from treadle.core import events as ev
+from treadle.core.asking import ask, back_off
+from treadle.core.calls import run_calls
+from treadle.core.compaction import compact
+from treadle.core.concluding import conclude, run_command
+from treadle.core.ports import Journal, World
+from treadle.core.state import State
+from treadle.core.stopping import forced_stop
+from treadle.errors import TreadleError, Unavailable
+
+Step = Callable[[Journal, World], Awaitable[object]]
+
+
+async def advance(journal: Journal, world: World) -> None:
+    """Act until the task ends or parks."""
+    while journal.state.status == "running":
+        if stop := forced_stop(journal.state):
+            await journal.decide(stop)
+        elif world.draining:
+            await journal.decide(ev.Held(reason=None, until=time.time()))
+        else:
+            try:
+                await next_step(journal.state)(journal, world)
+            except Unavailable:
+                raise  # Nothing can be recorded; the task goes on from its journal later.
+            except TreadleError as error:
+                await journal.decide(ev.Stopped(status="failed", reason=str(error)))
+
+
+def next_step(state: State) -> Step:
+    if state.prepared is None:
+        return prepare
+    if state.failure and state.left.seconds > 0:
+        return back_off
+    if state.talk.pending or state.children:
+        return run_calls
+    if state.overflowed or state.summary is not None:
+        return compact
+    if state.answer is not None and not state.talk.notes:
+        return conclude
+    return ask
+
+
+async def prepare(journal: Journal, world: World) -> None:
+    if not await run_command(journal, world, "setup"):
+        await journal.record(await world.prepare())

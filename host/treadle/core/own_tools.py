@@ -1,0 +1,92 @@
+"""The tools that Treadle itself offers, and the search that stands in for hundreds of schemas."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+
+from treadle.core.values import Call, Json, Result, ToolSpec
+
+MAX_OFFERED_TOOLS = 64
+MAX_OFFERED_BYTES = 60_000
+SEARCH_HITS = 8
+
+
+def _tool(name: str, description: str, required: list[str], /, **properties: Json) -> ToolSpec:
+    schema = {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
+    return ToolSpec(name=name, description=description, parameters=schema, read_only=True)
+
+
+READ_OUTPUT = _tool(
+    "read_output",
+    "Read the whole of a clipped tool result, a page at a time, or search it. Prefer a pattern to paging.",
+    ["id"],
+    id={"type": "string", "description": "From the clip notice."},
+    offset={"type": "integer", "minimum": 0, "description": "Byte to start at."},
+    pattern={"type": "string", "description": "Regular expression; gives the matching lines and their offsets."},
+)
+READ_SKILL = _tool(
+    "read_skill",
+    "Read the instructions of a skill that the system prompt lists, before you do what it covers.",
+    ["name"],
+    name={"type": "string"},
+    file={"type": "string", "description": "Another file of that skill, by the path that its instructions give."},
+)
+DELEGATE = _tool(
+    "delegate",
+    "Hand a self-contained piece of work to a sub-agent and get its answer. It shares your workspace and spends your "
+    "budget, but sees nothing of this conversation, so say all that it needs. Calls in one turn run side by side.",
+    ["prompt"],
+    prompt={"type": "string", "pattern": "\\S"},
+    agent={"type": "string", "description": "By default, one like you."},
+)
+SEARCH_TOOLS = _tool(
+    "search_tools",
+    "Find further tools by keywords. Gives each one's name, description and schema, for use with call_tool.",
+    ["query"],
+    query={"type": "string"},
+)
+CALL_TOOL = _tool(
+    "call_tool",
+    "Call a tool that search_tools found.",
+    ["name"],
+    name={"type": "string"},
+    arguments={"type": "object"},
+)
+
+
+def split_offer(tools: Sequence[ToolSpec]) -> tuple[tuple[ToolSpec, ...], tuple[ToolSpec, ...]]:
+    """The tools to send and those to leave to the search. The bulkiest servers go first."""
+    sizes: dict[str | None, list[int]] = defaultdict(list)
+    for tool in tools:
+        sizes[tool.server].append(len(tool.description) + len(json.dumps(tool.parameters)))
+    while sum(map(len, sizes.values())) > MAX_OFFERED_TOOLS or sum(map(sum, sizes.values())) > MAX_OFFERED_BYTES:
+        del sizes[max(sizes, key=lambda server: sum(sizes[server]))]
+    offered = tuple(tool for tool in tools if tool.server in sizes)
+    deferred = tuple(tool for tool in tools if tool.server not in sizes)
+    return (*offered, SEARCH_TOOLS, CALL_TOOL) if deferred else offered, deferred
+
+
+def real_call(call: Call) -> Call:
+    """The call that a `call_tool` stands for, so that gates and hooks judge the real tool."""
+    name, arguments = call.arguments.get("name"), call.arguments.get("arguments", {})
+    if call.name != CALL_TOOL.name or not isinstance(name, str) or not isinstance(arguments, dict):
+        return call
+    return Call(id=call.id, name=name, arguments=arguments, malformed=call.malformed)
+
+
+def search(tools: Sequence[ToolSpec], query: str) -> Result:
+    terms = set(re.findall(r"[^\W_]+", query.casefold()))
+
+    def score(tool: ToolSpec) -> int:
+        name, description = tool.name.casefold(), tool.description.casefold()
+        parts = re.findall(r"[^\W_]+", name)
+        return sum(4 * (term in parts) + 2 * (term in name) + (term in description) for term in terms)
+
+    hits = sorted(filter(score, tools), key=score, reverse=True)[:SEARCH_HITS]
+    if not hits:
+        servers = ", ".join(sorted({tool.server or "" for tool in tools}))
+        return Result(text=f"No tool matches. Try other words, or a server's name: {servers}.")
+    return Result(text="\n\n".join(f"{t.name}: {t.description}\n{json.dumps(t.parameters)}" for t in hits))

@@ -1,0 +1,41 @@
+"""The operator's rules, as the loop sees them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from treadle.core.gates import Gates
+from treadle.core.values import Json, Setting
+
+
+class Verify(Setting):
+    command: str | None = None
+    timeout_seconds: Annotated[float, Field(gt=0, le=86_400)] = 600
+    protect: tuple[str, ...] = ()
+    rubric: str | None = None
+    model: str | None = None  # the judge; by default the task's own model
+    result_schema: Annotated[Json | None, Field(alias="schema")] = None
+    attempts: Annotated[int, Field(ge=1, le=100)] = 3
+
+    model_config = Setting.model_config | {"serialize_by_alias": True}
+
+    @model_validator(mode="after")
+    def _checks_something(self) -> Self:
+        if not (self.command or self.rubric or self.result_schema is not None):
+            raise ValueError("give a command, a rubric or a schema")
+        return self
+
+
+@dataclass(frozen=True, slots=True)
+class Policy:
+    """Read afresh for every decision, so a reload reaches running tasks."""
+
+    gates: tuple[Gates, ...] = (Gates(),)  # the task's agent's and each ancestor's; all must agree
+    clip_tokens: int = 2000
+    unsandboxed: str | None = None  # why commands cannot be sandboxed, although they should be
+    commands: tuple[str, ...] = ()  # which of setup and finish the operator has set
+    agents: tuple[str, ...] = ("default",)  # that a task may delegate to
+    patience_seconds: float = 3600  # for a provider's outage

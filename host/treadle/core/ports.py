@@ -1,0 +1,92 @@
+"""All that the loop needs from outside. The daemon and replay are two ways to supply it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import Literal, Protocol
+
+from treadle.core import events as ev
+from treadle.core.gates import Verdict
+from treadle.core.model import Model
+from treadle.core.policy import Policy, Verify
+from treadle.core.state import State
+from treadle.core.tools import Answer, Outcome
+from treadle.core.values import Call, ToolSpec
+
+
+@dataclass(frozen=True, slots=True)
+class Shortfall:
+    """A daily cap has no room for a reservation."""
+
+    room: int  # nano-dollars under the tightest cap, if every open reservation came to nothing
+    frees_at: float  # when enough of the spend so far will have left the window
+
+
+class Journal(Protocol):
+    """One task's events. Each method returns once they are stored and folded into `state`."""
+
+    @property
+    def state(self) -> State: ...
+
+    async def record(self, event: ev.Event) -> None:
+        """Append something that has happened."""
+        ...
+
+    async def decide(self, *events: ev.Event) -> bool:
+        """Append a decision, unless news came from outside since it was made: then fold that in and return False."""
+        ...
+
+    async def reserve(self, called: ev.ModelCalled, least: int) -> bool | Shortfall:
+        """Like `decide`, and in the same transaction hold the call's worst case under the daily caps.
+
+        `least` is the cost of the smallest useful form of the call; a shortfall says when that will fit.
+        """
+        ...
+
+    async def settled(self) -> bool:
+        """Wait a little for other tasks' reservations to close. False means that the worker should be given up."""
+        ...
+
+
+class World(Protocol):
+    """One task's surroundings. A TreadleError from any method fails the task with that message."""
+
+    @property
+    def draining(self) -> bool:
+        """The host is stopping, so nothing new should begin."""
+        ...
+
+    def policy(self) -> Policy: ...
+
+    def model(self, name: str) -> Model: ...
+
+    def resolve(self, path: str) -> PurePath: ...
+
+    def show(self, kind: Literal["text", "progress"], text: str) -> None:
+        """Pass live output to whoever is watching. It is not journalled."""
+        ...
+
+    async def prepare(self) -> ev.TaskPrepared: ...
+
+    async def command(self, name: ev.CommandName) -> ev.CommandFinished: ...
+
+    async def screen(self, call: Call) -> Verdict | None:
+        """What the operator's hooks hold against the call."""
+        ...
+
+    async def preview(self, call: Call) -> str:
+        """What a person needs to see in order to decide on the call."""
+        ...
+
+    async def call(self, tool: ToolSpec, call: Call, answer: Answer | None) -> Outcome:
+        """Send the call once. The result is whole, and free of secrets."""
+        ...
+
+    async def keep(self, output_id: str, text: str) -> ev.Clipped:
+        """Store the whole of a result that is about to be clipped."""
+        ...
+
+    async def inspect(self, verify: Verify) -> ev.Checked:
+        """Compare the protected files and run the verifier's command."""
+        ...

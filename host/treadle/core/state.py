@@ -1,0 +1,326 @@
+"""A task's state: the fold of its events. Pure, so resuming, recovering and replaying all see the same thing."""
+
+from __future__ import annotations
+
+import json
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from treadle.core import events as ev
+from treadle.core import words
+from treadle.core.budget import Budget, Tally
+from treadle.core.conversation import Conversation
+from treadle.core.model import Failure, Prefix, Reply
+from treadle.core.values import Call, Result, ToolSpec, UserMessage
+
+WARN_AFTER_REPEATS = 3
+MAX_BAD_REPLIES = 3  # in a row: empty, disowned or cut off
+MAX_OVERFLOWS = 3
+
+
+@dataclass(slots=True)
+class Streaks:
+    """What has gone wrong in a row. A resume forgives it all."""
+
+    crashes: int = 0
+    failures: int = 0
+    failing_since: float = 0.0
+    bad_replies: int = 0
+    overflows: int = 0
+    repeats: int = 0
+    failed_checks: int = 0
+    rounds: deque[int] = field(default_factory=lambda: deque(maxlen=12))  # fingerprints of the latest
+
+
+@dataclass(slots=True)
+class State:
+    task: ev.TaskCreated
+    budget: Budget
+    status: ev.Status = "queued"
+    clock: float = 0.0
+    spent: Tally = field(default_factory=Tally)
+    streaks: Streaks = field(default_factory=Streaks)
+    prepared: ev.TaskPrepared | None = None
+    tools: dict[str, ToolSpec] = field(default_factory=dict)
+    talk: Conversation = field(default_factory=Conversation)
+    statement: list[str] = field(default_factory=list)  # the prompt and every later word from a person
+
+    # The model call in flight, and what the last one left to be done.
+    asking: ev.ModelCalled | None = None
+    sending: UserMessage = field(default_factory=UserMessage)
+    notes_sent: int = 0
+    failure: Failure | None = None
+    overflowed: bool = False
+    summary: str | None = None
+    judgement: str | None = None
+
+    # Calls and commands.
+    started: dict[str, str] = field(default_factory=dict)  # writes in flight: id -> name
+    unknown: dict[str, str] = field(default_factory=dict)  # those that were in flight when a run was cut
+    asked: dict[str, ev.ApprovalRequested] = field(default_factory=dict)  # undecided, by approval id
+    decided: dict[str, tuple[ev.ApprovalRequested, ev.ApprovalDecided]] = field(default_factory=dict)  # by call id
+    approvals: int = 0
+    always: set[str] = field(default_factory=set)
+    children: dict[str, str] = field(default_factory=dict)  # child id -> call id
+    child_results: dict[str, Result] = field(default_factory=dict)  # by call id
+    commands_done: set[str] = field(default_factory=set)
+    outputs: int = 0  # calls before those of the last reply; numbers the clipped outputs
+    round: list[tuple[str, str]] = field(default_factory=list)
+    recent: deque[tuple[Call, Result]] = field(default_factory=lambda: deque(maxlen=12))
+
+    # The way out.
+    answer: str | None = None
+    passed: set[str] = field(default_factory=set)  # checks that this answer has passed
+    last_words: str = ""  # the model's latest summary, checkpoint or remark
+    last_summary: str = ""
+    fresh: bool = True  # nothing has been done since the start or the last checkpoint
+    cancelling: bool = False
+    ending: ev.Stopped | None = None  # a stop that the last event made certain
+
+    @property
+    def left(self) -> Tally:
+        return self.spent.left_of(self.budget)
+
+    def apply(self, event: ev.Event) -> None:
+        if not isinstance(event, ev.OUTSIDE):
+            if self.status == "running":
+                self.spent.seconds += max(0.0, event.at - self.clock)
+            self.clock = event.at
+        getattr(self, "_" + event.type)(event)
+
+    def instruction(self, purpose: ev.Purpose, reason: str | None) -> tuple[str, ...]:
+        if purpose == "checkpoint":
+            return (words.CHECKPOINT.format(reason=reason),)
+        if purpose == "compaction":
+            return (words.SUMMARISE,)
+        return () if self.talk.calls or self.talk.notes else (words.GO_ON,)
+
+    def _task_created(self, event: ev.TaskCreated) -> None:
+        self.statement.append(event.prompt)
+        self.talk.notes.append(event.prompt)
+
+    def _run_started(self, event: ev.RunStarted) -> None:
+        self.status, self.clock = "running", event.at
+
+    def _run_cut(self, event: ev.RunCut) -> None:
+        self.status = "queued"
+        self.streaks.crashes += event.why == "crash"
+        self.unknown |= self.started
+        self.started = {}
+
+    def _task_prepared(self, event: ev.TaskPrepared) -> None:
+        self.prepared = event
+        self.tools = {tool.name: tool for tool in (*event.tools, *event.deferred)}
+        self.talk.restart(Prefix(event.system, event.tools))
+
+    def _model_called(self, event: ev.ModelCalled) -> None:
+        self.asking, self.failure = event, None
+        if event.purpose != "judge":
+            self.sending = self.talk.next_message(*self.instruction(event.purpose, event.reason))
+            self.notes_sent = len(self.talk.notes)
+
+    def _settle(self, charge: ev.Charge) -> ev.ModelCalled:
+        called, self.asking = self.asking, None
+        assert called, "a reply without a call"
+        self.spent.steps += charge.steps
+        self.spent.tokens += charge.usage.total
+        self.spent.nano_usd += charge.nano_usd
+        return called
+
+    def _model_replied(self, event: ev.ModelReplied) -> None:
+        called, reply = self._settle(event.charge), event.reply
+        self.streaks.crashes = self.streaks.failures = 0
+        usable = reply.ending in ("end", "max_tokens", "pause") and bool(reply.calls or reply.text.strip())
+        text = reply.text.strip() if usable else ""
+        if called.purpose == "judge":
+            self.judgement = text
+            return
+        if called.purpose == "compaction":
+            self.summary = text
+            return
+        if usable:
+            self.outputs += len(self.talk.calls)
+            self.talk.extend(self.sending, self.notes_sent, reply)
+            self.last_words, self.round, self.answer = text or self.last_words, [], None
+            self.fresh = called.purpose == "checkpoint"
+        if called.purpose == "checkpoint":
+            self._void_calls(words.CALL_NOT_RUN)
+            self.ending = ev.Stopped(status="escalated", reason=called.reason, result=text or None)
+        else:
+            self._take_step(reply, usable)
+
+    def _take_step(self, reply: Reply, usable: bool) -> None:
+        if reply.ending == "refusal":
+            why = f"the model refused: {reply.detail}" if reply.detail else "the model refused"
+            self.ending = ev.Stopped(status="failed", reason=why, result=reply.text or None)
+        elif reply.ending == "overflow":
+            self._overflow("the reply ran past the context window")
+        elif reply.ending == "max_tokens":
+            self._void_calls(words.CALL_CUT_OFF)
+            self._bad_reply(words.CUT_OFF, "were cut off at the output limit; raise [budget] output_tokens")
+        elif not usable:
+            self._bad_reply(words.EMPTY, "were empty or invalid")
+        else:
+            self.streaks.bad_replies = self.streaks.overflows = 0
+            if reply.ending == "end" and not reply.calls:
+                self.answer, self.passed, self.judgement = reply.text.strip(), set(), None
+                self.commands_done.discard("finish")
+
+    def _bad_reply(self, note: str, fault: str) -> None:
+        self.streaks.bad_replies += 1
+        self.talk.notes.append(note)
+        if self.streaks.bad_replies >= MAX_BAD_REPLIES:
+            self.ending = ev.Stopped(status="failed", reason=f"{MAX_BAD_REPLIES} replies in a row {fault}")
+
+    def _overflow(self, message: str) -> None:
+        self.streaks.overflows += 1
+        self.overflowed = self.streaks.overflows <= MAX_OVERFLOWS
+        if not self.overflowed:
+            remedy = "Use a shorter prompt, fewer tools or a model with a larger context window."
+            self.ending = ev.Stopped(status="failed", reason=f"still too long after compaction: {message}. {remedy}")
+
+    def _model_failed(self, event: ev.ModelFailed) -> None:
+        called, failure, prefix = self._settle(event.charge), event.failure, self.talk.prefix
+        if self.status != "running":
+            return  # Lost with its run, which is no fault of the provider's.
+        if called.purpose == "checkpoint":
+            self.ending = ev.Stopped(status="escalated", reason=called.reason)
+        elif failure.kind in ("transient", "unreachable"):
+            if not self.streaks.failures:
+                self.streaks.failing_since = event.at
+            self.streaks.failures += 1
+            self.failure = failure
+        elif failure.kind == "overflow" and called.purpose != "judge":
+            self._overflow(failure.message)
+        elif failure.kind == "bad_tool" and not self.talk.messages and failure.tool in [t.name for t in prefix.tools]:
+            self.talk.restart(Prefix(prefix.system, tuple(t for t in prefix.tools if t.name != failure.tool)))
+        else:
+            self.ending = ev.Stopped(status="failed", reason=failure.message)
+
+    def _tool_started(self, event: ev.ToolStarted) -> None:
+        self.started[event.call_id] = event.tool
+
+    def _tool_finished(self, event: ev.ToolFinished) -> None:
+        call = next(call for call in self.talk.calls if call.id == event.call_id)
+        self.started.pop(call.id, None)
+        self.decided.pop(call.id, None)
+        self.child_results.pop(call.id, None)
+        self.talk.results[call.id] = event.result
+        self.recent.append((call, event.result))
+        seen = (
+            event.clipped.digest if event.clipped else event.result.text + "".join(i.data for i in event.result.images)
+        )
+        self.round.append((call.name + json.dumps(call.arguments, sort_keys=True), seen))
+        if len(self.talk.results) == len(self.talk.calls):
+            streaks, fingerprint = self.streaks, hash(frozenset(self.round))
+            streaks.crashes = 0
+            streaks.repeats = streaks.repeats + 1 if fingerprint in streaks.rounds else 0
+            streaks.rounds.append(fingerprint)
+            if streaks.repeats == WARN_AFTER_REPEATS:
+                self.talk.notes.append(words.REPEATING)
+
+    def _void_calls(self, text: str) -> None:
+        for call in self.talk.pending:
+            self.talk.results[call.id] = Result(text=text, is_error=True)
+
+    def _approval_requested(self, event: ev.ApprovalRequested) -> None:
+        self.asked[event.id] = event
+        self.approvals += 1
+        self.started.pop(event.call_id, None)
+
+    def _approval_decided(self, event: ev.ApprovalDecided) -> None:
+        request = self.asked.pop(event.id)
+        self.decided[request.call_id] = (request, event)
+        if event.always and event.decision == "approve":
+            self.always.add(request.tool)
+        if self.status == "waiting":
+            self.status = "queued"
+
+    def _child_started(self, event: ev.ChildStarted) -> None:
+        self.children[event.child.id] = event.call_id
+
+    def _child_ended(self, event: ev.ChildEnded) -> None:
+        self.child_results[self.children.pop(event.child_id)] = event.result
+        self.spent.steps += event.steps
+        self.spent.tokens += event.tokens
+        self.spent.nano_usd += event.nano_usd
+        self.spent.seconds += event.seconds
+
+    def _compacted(self, event: ev.Compacted) -> None:
+        self.outputs += len(self.talk.calls)
+        self.talk.restart(self.talk.prefix)
+        self.talk.notes = [event.opening]
+        self.summary, self.overflowed, self.last_summary = None, False, event.summary
+
+    def _checked(self, event: ev.Checked) -> None:
+        assert self.prepared and self.prepared.verify
+        self.decided.clear()
+        self.judgement = None
+        if event.passed:
+            self.passed.add(event.check)
+            return
+        feedback = words.UNVERIFIED.format(check=event.check, detail=event.detail)
+        self.streaks.failed_checks += 1
+        if self.streaks.failed_checks >= self.prepared.verify.attempts:
+            result = f"{self.answer}\n\nThe {event.check} check failed:\n{event.detail}"
+            self.ending = ev.Stopped(status="escalated", reason="unverified", result=result, verified=False)
+        self.answer = None
+        self.talk.notes.append(feedback)
+
+    def _command_started(self, event: ev.CommandStarted) -> None:
+        self.started[event.name] = event.name
+
+    def _command_finished(self, event: ev.CommandFinished) -> None:
+        del self.started[event.name]
+        if event.ok:
+            self.commands_done.add(event.name)
+        else:
+            why = f"the {event.name} command failed: {event.output.strip()[-300:]}"
+            self.ending = ev.Stopped(status="failed", reason=why, result=self.answer)
+
+    def _held(self, event: ev.Held) -> None:
+        self.status, self.failure = "queued", None
+
+    def _cancel_requested(self, event: ev.CancelRequested) -> None:
+        self.cancelling = True
+
+    def _resumed(self, event: ev.Resumed) -> None:
+        self.budget = event.budget or self.budget
+        if self.status in ev.ENDED:
+            self.status, self.streaks = "queued", Streaks()
+        if event.budget and self.ending and self.ending.reason in Budget.model_fields:
+            self.ending = None
+        if event.message:
+            self.statement.append(event.message)
+            self.talk.notes.append(event.message)
+
+    def _stopped(self, event: ev.Stopped) -> None:
+        self.status = event.status
+        if event.status == "waiting":
+            return
+        # The stop has told a person about each write of unknown outcome. None of them is ever sent again.
+        for call_id in self.unknown:
+            if any(call.id == call_id for call in self.talk.pending):
+                self.talk.results[call_id] = Result(text=words.CALL_UNKNOWN, is_error=True)
+            else:
+                self.commands_done.add(call_id)
+        if self.unknown or event.status == "cancelled":
+            self._void_calls(words.CALL_NOT_RUN)
+        self.decided = {call.id: self.decided[call.id] for call in self.talk.pending if call.id in self.decided}
+        if "finish" not in self.commands_done:
+            self.passed = set()  # The workspace may change before a resume.
+        self.unknown, self.asked, self.failure, self.ending, self.cancelling = {}, {}, None, None, False
+        if event.status == "done":
+            self.answer = None
+
+
+def fold(events: Iterable[ev.Event]) -> State:
+    rest = iter(events)
+    created = next(rest)
+    assert isinstance(created, ev.TaskCreated)
+    state = State(created, created.budget)
+    state.apply(created)
+    for event in rest:
+        state.apply(event)
+    return state

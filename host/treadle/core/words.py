@@ -1,0 +1,26 @@
+"""What the loop itself says to the model.
+
+The fold puts these into the conversation, so they are part of the journal's format: a task resumed under
+other words would resend a changed history, which providers reject.
+"""
+
+CHECKPOINT = (
+    "This task must stop now (reason: {reason}). Call no tool. Write a short checkpoint for whoever goes on: "
+    "what is done, what is left to do, and how to go on."
+)
+SUMMARISE = (
+    "The conversation is about to restart to free space. Call no tool. Write the summary that you will need in order "
+    "to go on: what is done, what you learned, exact names, paths and values, and what is left to do."
+)
+GO_ON = "Go on with the task."
+EMPTY = "Your last reply was empty. Go on with the task, or give your final answer."
+CUT_OFF = "Your last reply hit the output limit. Send less at a time, and give any final answer whole but shorter."
+REPEATING = "You are repeating the same calls and getting the same results. Do something else, or the task will stop."
+UNVERIFIED = "Your work did not pass the {check} check. Fix the cause, then answer again.\n\n{detail}"
+
+CALL_CUT_OFF = "Not run: the reply hit the output limit before it was complete. Send less at a time."
+CALL_NOT_RUN = "Not run: the task was stopped first."
+CALL_UNKNOWN = (
+    "The task was interrupted during this call, so it may have run, wholly or in part. "
+    "Check what happened before you try it again."
+)
