@@ -118,7 +118,7 @@ class _Reader:
         self.request.results = []
 
     def called(self, call_id, name):
-        require(re.fullmatch(r"[\w-]+", call_id, re.ASCII), f"messages: {call_id!r} is not a legal call id")
+        require(re.fullmatch(self.legal_id, call_id, re.ASCII), f"messages: {call_id!r} is not a legal call id")
         require(call_id not in self.ids, f"messages: the call id {call_id} is used twice")
         require(0 < len(name) <= 200, "messages: a call needs a name of at most 200 characters")
         self.ids.add(call_id)
@@ -151,6 +151,7 @@ def _listed(content):
 
 class _Messages(_Reader):
     api = "anthropic"
+    legal_id = r"[\w-]+"
 
     def read(self):
         body, request = self.body, self.request
@@ -212,6 +213,7 @@ class _Messages(_Reader):
 
 class _Chat(_Reader):
     api = "openai"
+    legal_id = r"\S+"
 
     def read(self):
         body, request = self.body, self.request

@@ -45,7 +45,7 @@ class ProviderSettings(Setting):
     idle_seconds: Seconds = 300  # between two events of a reply; pings do not count
     reply_seconds: Seconds = 1800  # for a whole reply
     # The rest are for OpenAI-compatible servers.
-    max_tokens_field: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"
+    max_tokens_field: Literal["max_tokens", "max_completion_tokens"] | None = None
     reasoning_filler: str | None = None  # sent as reasoning_content for a turn of calls that came without any
     images: bool = True  # False sends a note in place of each image
 
@@ -87,7 +87,7 @@ class ModelSettings(Setting):
     context_window: int | None = Field(default=None, gt=0)
     max_output_tokens: int | None = Field(default=None, gt=0)
     price: PriceSettings | None = None
-    params: dict[str, JsonValue] = {}  # added to each request as they are
+    params: dict[str, JsonValue] = Field(default={})  # added to each request as they are
 
     @field_validator("params")
     @classmethod

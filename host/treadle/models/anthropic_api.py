@@ -1,0 +1,226 @@
+"""Anthropic's Messages API. Each message is encoded once; a request is those bytes, joined."""
+
+from __future__ import annotations
+
+import asyncio
+import hashlib
+import json
+import re
+from collections import defaultdict
+
+import anthropic
+import httpx2
+
+from treadle.core.model import Ending, Prefix, Reply, Request
+from treadle.core.values import AssistantMessage, Call, Json, Message, Result, Usage
+from treadle.models.adapter import Adapter
+from treadle.models.connection import Connection
+from treadle.models.endpoints import Endpoint
+from treadle.models.sendable import NO_WORDS, calls_from, clean, clean_text, encode, token_count
+
+COUNT_SECONDS = 20
+_WIRE = "anthropic"
+_LEGAL_ID = re.compile(r"[A-Za-z0-9_-]{1,128}")
+_CACHE_MARK = {"cache_control": {"type": "ephemeral"}}
+_MARKED_END = b"," + encode(_CACHE_MARK)[1:] + b"]}"
+_THOUGHTS = ("thinking", "redacted_thinking")
+_DELTA_FIELDS = {
+    "text_delta": "text",
+    "thinking_delta": "thinking",
+    "signature_delta": "signature",
+    "input_json_delta": "partial_json",
+}
+_USAGE_FIELDS = {
+    "input_tokens": "input",
+    "output_tokens": "output",
+    "cache_read_input_tokens": "cache_read",
+    "cache_creation_input_tokens": "cache_write",
+}
+_ENDINGS: dict[str, Ending] = {
+    "end_turn": "end",
+    "tool_use": "end",
+    "stop_sequence": "end",
+    "max_tokens": "max_tokens",
+    "pause_turn": "pause",
+    "compaction": "pause",
+    "refusal": "refusal",
+    "model_context_window_exceeded": "overflow",
+    "schema_enforcement_failed": "invalid",
+    "server_timeout": "invalid",
+}
+
+
+class AnthropicModel(Adapter):
+    route = "/v1/messages"
+    sdk_error = anthropic.APIError
+
+    @staticmethod
+    def connect(endpoint: Endpoint) -> Connection:
+        return Connection(endpoint, _sdk_client, anthropic.omit)
+
+    def draft(self) -> _Draft:
+        return _Draft()
+
+    def body(self, request: Request) -> bytes:
+        return self._body(request, self.params | {"max_tokens": request.max_tokens, "stream": True})
+
+    async def count(self, request: Request) -> int | None:
+        body = self._body(request, {k: v for k, v in self.params.items() if k in ("thinking", "output_config")})
+        try:
+            async with asyncio.timeout(COUNT_SECONDS), self.connection.post(f"{self.route}/count_tokens", body) as sent:
+                return token_count(json.loads(await sent.aread())["input_tokens"]) or None
+        except (anthropic.APIError, httpx2.HTTPError, TimeoutError, ValueError, LookupError, TypeError):
+            return None
+
+    def _body(self, request: Request, options: Json) -> bytes:
+        if request.prefix.tools and not request.may_call:
+            options["tool_choice"] = {"type": "none"}
+        messages = [message.wire.get(_WIRE) or _encoded(message) for message in request.messages]
+        # A mark finds a cached prefix only within 20 blocks, so the end of the last request keeps its own.
+        for position in (-1, -3)[: (len(messages) + 1) // 2]:
+            messages[position] = messages[position].removesuffix(b"}]}") + _MARKED_END
+        head = encode({"model": self.model, **options})[:-1]
+        return b"".join((head, _opening(request.prefix), b',"messages":[', b",".join(messages), b"]}"))
+
+
+def _sdk_client(endpoint: Endpoint, http: httpx2.AsyncClient) -> anthropic.AsyncAnthropic:
+    client = anthropic.AsyncAnthropic(
+        api_key=endpoint.settings.api_key or "unused",  # with none, the SDK looks for credentials of its own
+        base_url=endpoint.base_url,
+        http_client=http,
+        timeout=http.timeout,
+        max_retries=0,
+        open_telemetry=False,
+    )
+    client._custom_headers = {}  # it took them from the environment, whichever server it is pointed at
+    return client
+
+
+def _opening(prefix: Prefix) -> bytes:
+    """Tools and system prompt, with a cache mark at their end so that other tasks share them."""
+    if _WIRE not in prefix.wire:
+        parts: dict[str, list[Json]] = {
+            "tools": [
+                {"name": t.name, "description": t.description, "input_schema": t.parameters} for t in prefix.tools
+            ],
+            "system": _texts(prefix.system),
+        }
+        if last := parts["system"] or parts["tools"]:
+            last[-1] |= _CACHE_MARK
+        prefix.wire[_WIRE] = b"".join(b',"%b":%b' % (key.encode(), encode(v)) for key, v in parts.items() if v)
+    return prefix.wire[_WIRE]
+
+
+def _encoded(message: Message) -> bytes:
+    if not isinstance(message, AssistantMessage):
+        role, content = "user", [_result(*pair) for pair in message.results] + _texts(*message.texts)
+    elif message.native and isinstance(message.native.get("content"), list):  # not the other format's
+        role, content = "assistant", message.native["content"]
+    else:
+        role, content = "assistant", _texts(message.text) + [_use(call) for call in message.calls]
+    message.wire[_WIRE] = encode({"role": role, "content": content or _texts(NO_WORDS)})
+    return message.wire[_WIRE]
+
+
+def _texts(*texts: str) -> list[Json]:
+    return [{"type": "text", "text": text} for text in texts if text.strip()]
+
+
+def _use(call: Call) -> Json:
+    return {"type": "tool_use", "id": _id(call), "name": call.name, "input": call.arguments}
+
+
+def _result(call: Call, result: Result) -> Json:
+    images = [{"type": "image", "source": {"type": "base64", **image.model_dump()}} for image in result.images]
+    content = [*(_texts(result.text) or _texts(NO_WORDS)), *images] if images else result.text
+    block: Json = {"type": "tool_result", "tool_use_id": _id(call), "content": content}
+    return block | {"is_error": True} if result.is_error else block
+
+
+def _id(call: Call) -> str:
+    """A call that another provider made may have an id that this one refuses."""
+    return call.id if _LEGAL_ID.fullmatch(call.id) else hashlib.sha256(call.id.encode()).hexdigest()[:24]
+
+
+class _Draft:
+    def __init__(self) -> None:
+        self.whole = self.ended = False
+        self._blocks: dict[int, tuple[Json, defaultdict[str, list[str]]]] = {}  # as it began, and its fields' pieces
+        self._stop: Json = {}
+        self._tokens: dict[str, int] = {}
+        self._output_counted = False
+
+    def add(self, event: Json) -> str | None:
+        match event.get("type"):
+            case "content_block_delta":
+                if field := _DELTA_FIELDS.get(event["delta"]["type"]):
+                    piece = str(event["delta"][field] or "")
+                    self._blocks[event["index"]][1][field].append(piece)
+                    return piece if field == "text" else ""
+            case "content_block_start":
+                block = event["content_block"]
+                self._blocks[event["index"]] = block, defaultdict(list)
+                return str(block.get("text") or "")
+            case "message_start":
+                self._count(event["message"].get("usage") or {})
+            case "message_delta":
+                self._count(usage := event.get("usage") or {})
+                self._output_counted |= isinstance(usage.get("output_tokens"), int)
+                if event["delta"].get("stop_reason"):
+                    self._stop, self.whole = event["delta"], True
+            case "message_stop":
+                self.ended = True
+            case _:
+                return None
+        return ""
+
+    def _count(self, usage: Json) -> None:
+        for field, kind in _USAGE_FIELDS.items():  # running totals, which a later event may leave out
+            self._tokens[kind] = max(self._tokens.get(kind, 0), token_count(usage.get(field)))
+
+    def reply(self, request: Request) -> Reply:
+        reason = self._stop["stop_reason"]
+        ending = _ENDINGS.get(reason, "end")
+        detail = "" if reason in _ENDINGS and ending != "invalid" else reason
+        if ending == "refusal":
+            why = self._stop.get("stop_details") or {}
+            detail = why.get("explanation") or why.get("category") or ""
+        reported = Usage(**self._tokens)
+        usage = reported if self._output_counted and reported.prompt else None
+        if ending == "invalid":
+            return Reply(ending=ending, detail=detail, usage=usage)
+
+        blocks = [
+            block | {field: (block.get(field) or "") + "".join(pieces) for field, pieces in fields.items()}
+            for block, fields in self._blocks.values()
+        ]
+        written = [(b.get("id"), b.get("name"), _arguments(b)) for b in blocks if b["type"] == "tool_use"]
+        calls = calls_from(written, request.used_ids, _LEGAL_ID, cut_off=ending != "end")
+        content = _sendable(blocks, calls)
+        return Reply(
+            text="".join(block["text"] for block in content if block["type"] == "text"),
+            calls=calls,
+            ending=ending,
+            detail=clean_text(detail),
+            native={"role": "assistant", "content": content} if content else None,
+            usage=usage,
+        )
+
+
+def _arguments(block: Json) -> str:
+    """Some compatible servers put the input in the opening event."""
+    return block.pop("partial_json", "") or (json.dumps(block["input"]) if block.get("input") else "")
+
+
+def _sendable(blocks: list[Json], calls: tuple[Call, ...]) -> list[Json]:
+    content, uses = [], map(_use, calls)
+    for block in blocks:
+        if block["type"] == "tool_use":
+            content.append(clean(block) | next(uses))
+        elif block["type"] != "text" or (block.get("text") or "").strip():
+            if "partial_json" in block:  # a tool that the provider ran itself
+                block["input"] = json.loads(_arguments(block) or "{}")
+            content.append(clean(block))
+    while content and content[-1]["type"] in _THOUGHTS:  # a turn may not end on one, and it may lack its signature
+        content.pop()
+    return content

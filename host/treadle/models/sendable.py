@@ -1,0 +1,74 @@
+"""Makes what a model wrote safe to store and to send back: one bad turn would fail every later request."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+import secrets
+from collections.abc import Container, Sequence
+from typing import Any
+
+from pydantic_core import from_json
+
+from treadle.core.values import Call
+
+DEEPEST_ARGUMENTS = 64
+NO_WORDS = "(nothing)"  # for a turn that would otherwise be empty, which providers refuse
+
+_dumps = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
+
+
+def calls_from(
+    written: Sequence[tuple[Any, Any, str]], used_ids: Container[str], legal_id: re.Pattern[str], cut_off: bool
+) -> tuple[Call, ...]:
+    """Calls from (id, name, JSON text). An id is replaced only if it is blank, illegal or taken."""
+    calls: dict[str, Call] = {}
+    for position, (call_id, name, text) in enumerate(written, 1):
+        while not (isinstance(call_id, str) and legal_id.fullmatch(call_id)) or call_id in used_ids or call_id in calls:
+            call_id = "c" + secrets.token_hex(4)  # Mistral takes nine letters and digits, and nothing else
+        arguments, malformed = _arguments(text)
+        if cut_off and position == len(written) and (malformed or not text.strip()):
+            malformed = "the reply was cut off before the arguments were complete"
+        name = re.sub(r"[^A-Za-z0-9_-]", "_", str(name or "").strip())[:64] or "unnamed"
+        calls[call_id] = Call(id=call_id, name=name, arguments=arguments, malformed=malformed)
+    return tuple(calls.values())
+
+
+def _arguments(text: str) -> tuple[dict[str, Any], str | None]:
+    try:
+        arguments = from_json(clean_text(text).strip() or "{}", allow_inf_nan=False)
+    except ValueError as error:
+        return {}, f"the arguments are not valid JSON: {error}"
+    if not isinstance(arguments, dict):
+        return {}, "the arguments must be a JSON object"
+    if clean(arguments) != arguments:
+        return {}, f"the arguments hold a number that is too large, or nest deeper than {DEEPEST_ARGUMENTS} levels"
+    return arguments, None
+
+
+def clean(value: Any, depth: int = DEEPEST_ARGUMENTS) -> Any:
+    """The same JSON value, with null for what JSON cannot hold or is nested too deeply."""
+    if isinstance(value, str):
+        return clean_text(value)
+    if isinstance(value, dict):
+        return {clean_text(key): clean(item, depth - 1) for key, item in value.items()} if depth else None
+    if isinstance(value, list):
+        return [clean(item, depth - 1) for item in value] if depth else None
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def clean_text(text: str) -> str:
+    """Joins surrogates that arrived in different events, and replaces lone ones."""
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def encode(value: Any) -> bytes:
+    try:
+        return _dumps(value).encode()
+    except ValueError:
+        return _dumps(clean(value)).encode()
+
+
+def token_count(value: Any) -> int:
+    return int(value) if isinstance(value, int | float) and 0 < value < 2**40 else 0
