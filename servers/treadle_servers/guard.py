@@ -16,13 +16,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from treadle_servers import repositories
-from treadle_servers.paths import follow, opened_folder, read_small
+from treadle_servers.paths import follow, opened_folder
 from treadle_servers.protection import Protected, Reach, records_folder, survey
 
 # A placeholder is an empty folder, which git does not track, and is known by its sticky bit. Where git would fail on
 # a folder it is a file that changes nothing.
 _PLACEHOLDER_MODE = 0o1700
-_PLACEHOLDER_FILES = {"commondir": "./\n", "config": "#\n", "config.worktree": "#\n", ".gitconfig": "#\n"}
 
 
 class Guard:
@@ -47,13 +46,13 @@ class Guard:
                 repositories.create(self._path.resolve(), _Record.describe(self._reach))
         self._record = _Record(self._path)
         for path in self._record.wanted:
-            _hold_place(path, is_git=path in self._record.protected.git)
+            _hold_place(path, self._record.protected.blanks.get(path))
         return self._record.protected
 
     def leave(self) -> list[Path]:
         """Returns the paths whose change was undone."""
         try:
-            undone = list(self._record.undo()) if self._record else []
+            undone = self._record.undo() if self._record else []
             self._tidy_if_alone(undone=self._path)
             return undone
         finally:
@@ -67,7 +66,7 @@ class Guard:
         for path in records_folder().glob(f"{self._prefix}-*"):
             record = _Record(path)
             if path != undone:
-                list(record.undo())
+                record.undo()
             record.remove_placeholders()
             path.unlink()
 
@@ -78,62 +77,65 @@ class _Record:
         skip = [path for path in reach.hidden if path not in reach.workspace.parents]
         found = repositories.find(reach.writable, skip)
         protected = survey(reach, found)
-        hidden = [path for path in skip if any(root in path.parents for root in reach.writable)]
+        hidden = [path for path in skip if reach.may_change(path.parent)]
         paths = {"roots": reach.writable, "skip": skip, "found": list(found), "hidden": hidden}
         paths |= {"git": protected.git, "instructions": protected.instructions, "exceptions": protected.exceptions}
-        return json.dumps([paths, list(protected.links.items())], default=str)
+        return json.dumps([paths, list(protected.links.items()), list(protected.blanks.items())], default=str)
 
     def __init__(self, path: Path) -> None:
-        paths, links = json.loads(path.read_bytes())
+        paths, *pairs = json.loads(path.read_bytes())
         self._paths = lists = {key: [Path(item) for item in items] for key, items in paths.items()}
-        links = {Path(link): text for link, text in links}
-        self.protected = Protected(lists["git"], lists["instructions"], lists["exceptions"], links)
+        links, blanks = ({Path(key): text for key, text in items} for items in pairs)
+        self.protected = Protected(lists["git"], lists["instructions"], lists["exceptions"], links, blanks)
         self.wanted = [*lists["hidden"], *lists["git"], *lists["instructions"]]
 
-    def undo(self) -> Iterator[Path]:
+    def undo(self) -> list[Path]:
+        """Undo all that can be undone, and only then raise for anything that could not."""
+        undone: list[Path] = []
+        failures: list[OSError] = []
+
+        def attempt(steps: Iterator[Path]) -> None:
+            try:
+                undone.extend(steps)
+            except (FileNotFoundError, NotADirectoryError, FileExistsError):
+                pass  # Another command changed it just now, and is checked when it ends.
+            except OSError as error:
+                failures.append(error)
+
         for link, text in self.protected.links.items():
-            if follow(link)[1].get(link) != text:
-                with suppress(OSError):  # As below.
-                    _restore_link(link, text)
-                    yield link
-        for repository in sorted(repositories.find(self._paths["roots"], self._paths["skip"])):
-            if repository not in self._paths["found"]:
-                with suppress(FileNotFoundError, NotADirectoryError):  # A running command moved it, and will look too.
-                    yield from repositories.disarm(repository)
+            attempt(_restore_link(link, text))
+        new = repositories.find(self._paths["roots"], self._paths["skip"]) - set(self._paths["found"])
+        for repository in sorted(new, reverse=True):  # Inner ones first, before an outer one's hooks are moved.
+            attempt(repositories.disarm(repository))
+        if failures:
+            raise failures[0]
+        return undone
 
     def remove_placeholders(self) -> None:
-        for wanted in reversed(self.wanted):
+        for wanted in self.wanted:
             for path in (wanted, *wanted.parents):
-                try:
-                    with opened_folder(path.parent) as folder:
-                        if _is_placeholder(path):
-                            (os.rmdir if path.is_dir() else os.unlink)(path.name, dir_fd=folder)
-                        elif path.exists():
-                            break
-                except OSError:
-                    continue  # Gone already, or in use by now.
+                if not is_placeholder(path):
+                    break
+                with suppress(OSError), opened_folder(path.parent) as folder:  # It may still hold another.
+                    (os.rmdir if path.is_dir() else os.unlink)(path.name, dir_fd=folder)
 
 
-def placeholders(reach: Reach, protected: Protected) -> list[Path]:
-    return [path for path in (*protected.git, *protected.instructions, *reach.hidden) if _is_placeholder(path)]
-
-
-def _is_placeholder(path: Path) -> bool:
+def is_placeholder(path: Path) -> bool:
     with suppress(OSError):
-        if stat.S_ISDIR(mode := path.lstat().st_mode):
-            return stat.S_IMODE(mode) & ~stat.S_ISGID == _PLACEHOLDER_MODE and not any(path.iterdir())
-        return path.name in _PLACEHOLDER_FILES and read_small(path, 8) == _PLACEHOLDER_FILES[path.name].encode()
+        if not stat.S_ISDIR(mode := path.lstat().st_mode):
+            return repositories.is_blank(path)
+        return stat.S_IMODE(mode) & ~stat.S_ISGID == _PLACEHOLDER_MODE and all(map(is_placeholder, path.iterdir()))
     return False
 
 
-def _hold_place(path: Path, *, is_git: bool = False) -> None:
+def _hold_place(path: Path, blank: str | None = None) -> None:
     if os.path.lexists(path):
         return
     _hold_place(path.parent)
     try:
         repositories.unlock(path.parent)  # Or chmod would keep the place free for a later command.
-        if is_git and (path.name in _PLACEHOLDER_FILES or "config" in path.name):
-            repositories.create(path, _PLACEHOLDER_FILES.get(path.name, ""))
+        if blank:
+            repositories.create(path, blank)
         else:
             with opened_folder(path.parent) as folder:
                 os.mkdir(path.name, _PLACEHOLDER_MODE, dir_fd=folder)
@@ -143,12 +145,15 @@ def _hold_place(path: Path, *, is_git: bool = False) -> None:
             raise
 
 
-def _restore_link(link: Path, text: str) -> None:
-    if os.path.lexists(link):
-        repositories.set_aside(link)
+def _restore_link(link: Path, text: str) -> Iterator[Path]:
+    if follow(link)[1].get(link) == text:
+        return
     with opened_folder(link.parent, create=True) as folder:
         repositories.unlock(link.parent)
+        if os.path.lexists(link):
+            repositories.set_aside(link)
         os.symlink(text, link.name, dir_fd=folder)
+    yield link
 
 
 def _digest(*values: object) -> str:

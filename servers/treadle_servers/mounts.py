@@ -7,8 +7,8 @@ from treadle_servers.paths import follow, under
 from treadle_servers.protection import Protected, Reach
 from treadle_servers.virtualenv import Needs
 
-SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/opt", "/nix/store")
-SYSTEM += ("/etc/resolv.conf", "/sys/devices/system/cpu", "/sys/fs/cgroup")
+SYSTEM = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/opt", "/nix/store"]
+SYSTEM += ["/etc/resolv.conf", "/sys/devices/system/cpu", "/sys/fs/cgroup"]
 # A daemon that runs as root owns these, and needs no capability to read them.
 SYSTEM_SECRETS = ("shadow", "shadow-", "gshadow", "gshadow-", "ssh", "ssl/private", "credstore")
 
@@ -18,7 +18,8 @@ _SCRATCH, _MASK, _READ, _WRITE = "scratch", "mask", "--ro-bind", "--bind"
 def arguments(reach: Reach, protected: Protected, venv: Needs, scratch_bytes: int | None) -> list[str]:
     plan, links = _plan(reach, protected, venv)
     size = ["--size", str(scratch_bytes)] if scratch_bytes else []
-    argv, sealed = [], ["/dev"] if Path("/") in plan else ["/dev", "/"]
+    argv: list[str] = []
+    sealed = ["/dev"] if Path("/") in plan else ["/dev", "/"]
     devices = ["--proc", "/proc", "--dev", "/dev", *size, "--tmpfs", "/dev/shm"]
     for path, kind in sorted(plan.items()):  # Parents first, so that the most specific mount is on top.
         if path != Path("/"):

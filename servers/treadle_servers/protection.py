@@ -28,7 +28,7 @@ class Reach:
     @classmethod
     def of(cls, confinement: Confinement) -> "Reach":
         workspace, aliases = follow(Path(confinement.workspace).absolute())
-        secret = [follow(Path(path).absolute()) for path in (*confinement.hidden, records_folder())]
+        secret = [follow(Path(path).absolute()) for path in (*confinement.hidden, str(records_folder()))]
         hidden = tuple(real for real, _ in secret)
         write = [follow(workspace / Path(path).expanduser()) for path in confinement.write]
         read = [follow(workspace / Path(path).expanduser()) for path in confinement.read]
@@ -62,6 +62,7 @@ class Protected:
     instructions: list[Path]
     exceptions: list[Path]  # Unprotected, inside a protected folder of instructions.
     links: dict[Path, str]  # The links that lead to any of these, or to something hidden.
+    blanks: dict[Path, str]  # For git's files: the contents that stand for a missing one.
 
 
 def survey(reach: Reach, found: Iterable[Path]) -> Protected:
@@ -69,11 +70,12 @@ def survey(reach: Reach, found: Iterable[Path]) -> Protected:
     links = dict(reach.hidden_links)
     enclosing = [folder / ".git" for folder in reach.workspace.parents if os.path.lexists(folder / ".git")]
     git = list(repositories.named_by(repositories.global_configs(), None))
-    git += [path for repository in (*found, *enclosing) for path in repositories.controls(repository)]
+    git += [control for repository in (*found, *enclosing) for control in repositories.controls(repository)]
     named = [reach.workspace / name for name in INSTRUCTIONS if reach.workspace / name not in reach.unprotected]
     instructions = [path for path in _targets(reach, named, links) if path not in reach.unprotected]
     return Protected(
-        git=_targets(reach, git, links),
+        git=_targets(reach, [path for path, _ in git], links),
+        blanks={follow(path)[0]: blank for path, blank in git if blank},
         instructions=instructions,
         exceptions=[path for path in reach.unprotected if under(path, instructions)],
         links={link: text for link, text in links.items() if reach.may_change(link) and link not in reach.unprotected},

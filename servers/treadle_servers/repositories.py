@@ -13,6 +13,10 @@ from treadle_servers.paths import entries, follow, opened_folder, read_small
 from treadle_servers.processes import minimal_env
 
 MAX_CONFIG_BYTES = 100_000
+# Contents that leave git behaving as if the file were missing.
+BLANK_CONFIG, BLANK_COMMONDIR = "# Held by the sandbox.\n", "./\n"
+Control = tuple[Path, str | None]  # A path that decides what git runs, and its blank contents unless it is a folder.
+
 # What `git init` and `git clone` write, and an author's name. None of it names a program.
 _HARMLESS = re.compile(
     r"""(core\.(repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|symlinks|autocrlf)
@@ -68,29 +72,30 @@ def global_configs() -> list[Path]:
     return [Path("/etc/gitconfig"), *(home.absolute() / name for name in (".config/git/config", ".gitconfig"))]
 
 
-def controls(repository: Path) -> Iterator[Path]:
+def controls(repository: Path) -> Iterator[Control]:
     """The paths that decide what git runs in a git folder, or in the one that a .git file or link leads to."""
     tree = repository.parent if repository.name == ".git" else repository
     folder = follow(repository)[0]
     if not folder.is_dir():
-        yield repository
+        yield repository, None
         if not (pointer := read_small(folder, 4096)).startswith(b"gitdir:"):
             return
         repository = tree / _path(pointer.removeprefix(b"gitdir:"))
         folder = follow(repository)[0]
     common = folder / _path(read_small(folder / "commondir", 4096))
-    yield from (repository / "commondir", common / "hooks")
+    yield repository / "commondir", BLANK_COMMONDIR
+    yield common / "hooks", None
     configs = [*global_configs(), common / "config"]
     if b"worktreeconfig" in read_small(follow(common / "config")[0]).lower():
         configs.append(folder / "config.worktree")
     yield from named_by(configs, tree)
 
 
-def named_by(configs: list[Path], tree: Path | None) -> Iterator[Path]:
+def named_by(configs: list[Path], tree: Path | None) -> Iterator[Control]:
     """Config files, those that they include, and the hook folders that they name."""
     seen = set()
     while configs:
-        yield (config := configs.pop())
+        yield (config := configs.pop()), BLANK_CONFIG
         text = read_small(real := follow(config)[0])
         if real in seen or not re.search(rb"(?i)hookspath|include|fsmonitor", text):
             continue
@@ -102,7 +107,7 @@ def named_by(configs: list[Path], tree: Path | None) -> Iterator[Path]:
             elif (key == "core.hookspath" or (key == "core.fsmonitor" and "/" in value)) and path.name:
                 path = path.parent if path.name == "_" else path  # Husky's stubs run the scripts one level up.
                 if tree or path.is_absolute():
-                    yield (tree or Path()) / path
+                    yield (tree or Path()) / path, None
 
 
 def parse(config: bytes) -> list[tuple[str, str]] | None:
@@ -124,11 +129,11 @@ def disarm(repository: Path) -> Iterator[Path]:
         return
     unlock(repository)
     kinds = dict(entries(repository))
-    hooks = repository / "hooks"
-    if "hooks" in kinds and (kinds["hooks"] != "folder" or any(not n.endswith(".sample") for n, _ in entries(hooks))):
-        yield set_aside(hooks)
+    if "hooks" in kinds and not _only_samples(repository / "hooks"):
+        yield set_aside(repository / "hooks")
     for name in kinds.keys() & {"commondir", "config.worktree"}:
-        yield set_aside(repository / name)
+        if not is_blank(repository / name):
+            yield set_aside(repository / name)
     if "config" in kinds:
         text = read_small(repository / "config", MAX_CONFIG_BYTES)
         settings = parse(text) if 0 < len(text) < MAX_CONFIG_BYTES else None
@@ -138,13 +143,24 @@ def disarm(repository: Path) -> Iterator[Path]:
             create(repository / "config", render(kept))
 
 
+def _only_samples(hooks: Path) -> bool:
+    with suppress(OSError):
+        return all(name.endswith(".sample") for name, _ in entries(hooks))
+    return False
+
+
+def is_blank(real: Path) -> bool:
+    return read_small(real, 100) == (BLANK_COMMONDIR if real.name == "commondir" else BLANK_CONFIG).encode()
+
+
 def render(settings: Iterable[tuple[str, str]]) -> str:
-    lines = []
+    lines, last = [], None
     for key, value in settings:
         section, *middle, name = key.split(".")
         header = f'{section} "{".".join(middle)}"' if middle else section
         escaped = re.sub(r'["\\]', r"\\\g<0>", value).replace("\n", " ")
-        lines.append(f'[{header}]\n\t{name} = "{escaped}"\n')
+        lines += [f"[{header}]\n" if header != last else "", f'\t{name} = "{escaped}"\n']
+        last = header
     return "".join(lines)
 
 

@@ -13,7 +13,7 @@ from types import MappingProxyType
 import anyio
 
 from treadle_servers import mounts, repositories, virtualenv
-from treadle_servers.guard import Guard, placeholders
+from treadle_servers.guard import Guard, is_placeholder
 from treadle_servers.paths import follow, read_small
 from treadle_servers.processes import Finished, capture, minimal_env
 from treadle_servers.protection import Protected, Reach, survey
@@ -123,7 +123,8 @@ def _bubblewrap(
     memory_bytes = confinement.memory_mb << 20 or max(machine_bytes // 2, 2 << 30)
     variables = ["TMPDIR=/tmp", "GIT_CONFIG_SYSTEM=/dev/shm/.gitconfig", *variables]
     # Ignored, so that `git clean` and `git stash -u` do not fail on them.
-    held = [os.path.relpath(path, reach.workspace) for path in placeholders(reach, protected)]
+    guarded = (*protected.git, *protected.instructions, *reach.hidden)
+    held = [os.path.relpath(path, reach.workspace) for path in guarded if is_placeholder(path)]
     ignored = "".join("**/" + re.sub(r"[\\*?\[]", r"\\\g<0>", name) + "/\n" for name in held)
     return [
         _program(),

@@ -1,0 +1,3 @@
+from treadle_servers.fs import main
+
+main()

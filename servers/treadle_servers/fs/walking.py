@@ -1,0 +1,67 @@
+"""The entries under a folder as git would see them, in order, and never through a link."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from pathspec import GitIgnoreSpec
+
+from treadle_servers.fs.workspace import Workspace
+from treadle_servers.paths import entries, read_small
+
+MAX_STARS = 6  # Matching backtracks once for each.
+
+Rules = tuple[tuple[int, GitIgnoreSpec], ...]  # Innermost first, each with the length of its folder's path.
+
+
+def walk(workspace: Workspace, start: Path, *, deep: bool) -> Iterator[tuple[Path, str]]:
+    """Each path with its kind: "folder", "link" or "file". A `start` that is itself ignored is shown in full."""
+    rules: Rules = ()
+    for folder in reversed(start.parents):
+        if workspace.shows(folder):
+            rules = _rules_in(workspace, folder, rules)
+    pending = [_children(workspace, start, () if _ignored(start, "folder", rules) else rules)]
+    while pending:
+        for path, kind, rules in pending[-1]:
+            yield path, kind
+            if deep and kind == "folder":
+                with suppress(OSError):  # Unreadable, or gone by now.
+                    pending.append(_children(workspace, path, rules))
+                    break
+        else:
+            pending.pop()
+
+
+def patterns(lines: Iterable[str]) -> GitIgnoreSpec:
+    """Like git, pass over a line that is not a pattern."""
+    valid: list[Any] = []
+    for line in lines:
+        with suppress(ValueError, re.error):
+            if line.replace("**", "*").count("*") <= MAX_STARS:
+                valid += GitIgnoreSpec.from_lines([line]).patterns
+    return GitIgnoreSpec(valid)
+
+
+def _children(workspace: Workspace, folder: Path, outer: Rules) -> Iterator[tuple[Path, str, Rules]]:
+    found = sorted(entries(folder))
+    rules = _rules_in(workspace, folder, outer) if any(name in (".git", ".gitignore") for name, _ in found) else outer
+    paths = ((folder / name, kind) for name, kind in found if name != ".git")
+    return ((path, kind, rules) for path, kind in paths if workspace.shows(path) and not _ignored(path, kind, rules))
+
+
+def _rules_in(workspace: Workspace, folder: Path, outer: Rules) -> Rules:
+    files = filter(workspace.shows, (folder / ".git/info/exclude", folder / ".gitignore"))
+    lines = [line for file in files for line in read_small(file).decode("utf-8-sig", "replace").splitlines()]
+    outer = () if os.path.lexists(folder / ".git") else outer  # A repository is not bound by the one around it.
+    return ((len(str(folder).rstrip("/")) + 1, patterns(lines)), *outer) if lines else outer
+
+
+def _ignored(path: Path, kind: str, rules: Rules) -> bool:
+    name = f"{path}/" if kind == "folder" else str(path)
+    for prefix, spec in rules:
+        if (verdict := spec.check_file(name[prefix:]).include) is not None:
+            return verdict
+    return False

@@ -1,0 +1,3 @@
+from treadle_servers.http import main
+
+main()

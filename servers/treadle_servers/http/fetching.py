@@ -1,0 +1,199 @@
+"""One request, to an address that was judged first, within limits on bytes, time and redirects."""
+
+import errno
+import ipaddress
+import json
+import re
+import socket
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import anyio
+import httpx2
+
+from treadle_servers.http import addresses, pages
+from treadle_servers.results import ToolError
+from treadle_servers.settings import HttpAccess
+
+MAX_BODY_BYTES = 5_000_000
+MAX_REDIRECTS = 10
+DEADLINE_SECONDS = 60.0
+CONNECT_SECONDS = 10.0
+LEAST_SECRET_CHARACTERS = 8
+
+_DEFAULT_HEADERS = {"User-Agent": "Treadle", "Accept": "*/*", "Accept-Encoding": "gzip"}
+# Host would take the secrets to another site at the same address; the others reframe the connection.
+_OUR_HEADERS = {"host", "content-length", "transfer-encoding", "connection", "upgrade"}
+_NOT_SECRET = re.compile(r"(?i)accept.*|content-type|user-agent|.*-version")
+
+
+@dataclass(frozen=True)
+class _Request:
+    method: str
+    url: httpx2.URL
+    headers: Mapping[str, str]
+    body: str | None
+
+    @property
+    def host(self) -> str:
+        return self.url.raw_host.decode("ascii")
+
+    @property
+    def port(self) -> int:
+        return self.url.port or (443 if self.url.scheme == "https" else 80)
+
+
+class Fetcher:
+    def __init__(self, access: HttpAccess) -> None:
+        self._access = access
+        self._tls = httpx2.create_ssl_context()
+        self._converters = anyio.CapacityLimiter(2)  # A large page takes some hundreds of megabytes to convert.
+        configured = [item for headers in access.headers.values() for item in headers.items()]
+        values = [value.strip() for name, value in configured if not _NOT_SECRET.fullmatch(name)]
+        secrets = {part for value in values for part in (value, value.rpartition(" ")[2])}
+        self._secrets = sorted((s for s in secrets if len(s) >= LEAST_SECRET_CHARACTERS), key=len, reverse=True)
+
+    async def get(self, url: str) -> str:
+        return await self.send("GET", url)
+
+    async def send(
+        self, method: str, url: str, headers: Mapping[str, str] | None = None, body: str | None = None
+    ) -> str:
+        try:
+            page = await self._follow(_Request(method, _parsed(url), _checked(headers or {}), body))
+        except ToolError as error:
+            raise ToolError(self._redacted(str(error))) from None
+        text = self._redacted(await anyio.to_thread.run_sync(pages.render, page, limiter=self._converters))
+        if page.response.status_code >= 400:
+            raise ToolError(text)
+        return text
+
+    async def _follow(self, request: _Request) -> pages.Page:
+        deadline = anyio.current_time() + DEADLINE_SECONDS
+        for hop in range(MAX_REDIRECTS + 1):
+            page = await self._exchange(request, deadline)
+            if not _redirects(request, page.response):
+                return replace(page, redirected=hop > 0)
+            url = _parsed(page.response.headers["location"], request.url)
+            same_origin = (url.scheme, url.netloc) == (request.url.scheme, request.url.netloc)
+            request = _Request(request.method, url, request.headers if same_origin else {}, None)
+        raise ToolError(f"Gave up after {MAX_REDIRECTS} redirects, at {request.url}.")
+
+    async def _exchange(self, request: _Request, deadline: float) -> pages.Page:
+        page, trouble = None, f"timed out after {DEADLINE_SECONDS:g} s"
+        # A transport rather than a client: no proxies from the environment, no cookies shared between tasks.
+        async with httpx2.AsyncHTTPTransport(verify=self._tls) as transport:
+            try:
+                with anyio.CancelScope(deadline=deadline):
+                    page = pages.Page(request.method, request.url, await self._open(transport, request))
+                    if not _redirects(request, page.response):
+                        await _download(page)
+                    return page
+            except httpx2.RequestError as error:
+                trouble = str(error) or type(error).__name__
+        if page:
+            page.cut = trouble
+            return page
+        risk = (
+            "" if request.method in ("GET", "HEAD", "OPTIONS") else " It may have taken effect: check before retrying."
+        )
+        raise ToolError(f"No answer from {request.host}: {trouble}.{risk}")
+
+    async def _open(self, transport: httpx2.AsyncHTTPTransport, request: _Request) -> httpx2.Response:
+        """Connect to the very address that was judged, so that a second lookup cannot differ."""
+        failure = ""
+        for address in await self._permitted(request):
+            headers = httpx2.Headers({**_DEFAULT_HEADERS, "Host": request.url.netloc.decode("ascii")}, "utf-8")
+            if request.body:
+                headers["Content-Type"] = _content_type(request.body)
+            secrets = addresses.secret_headers(self._access, request.url.scheme, request.host, request.port, address)
+            for name, value in (*request.headers.items(), *secrets.items()):
+                headers[name] = value.strip()
+            pinned = httpx2.Request(
+                request.method,
+                request.url.copy_with(host=str(address)),
+                headers=headers,
+                content=request.body,
+                extensions={"sni_hostname": request.host, "timeout": {"connect": CONNECT_SECONDS}},
+            )
+            try:
+                return await transport.handle_async_request(pinned)
+            except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
+                failure = str(error) or "timed out"
+        raise ToolError(f"Could not connect to {request.host}:{request.port} ({failure}). Nothing was sent to it.")
+
+    async def _permitted(self, request: _Request) -> list[addresses.Address]:
+        try:
+            found = await anyio.getaddrinfo(request.host, request.port, type=socket.SOCK_STREAM)
+        except (OSError, UnicodeError) as error:
+            raise ToolError(f"Could not look up {request.host} ({error}). Check the URL.") from None
+        verdicts = {}
+        for *_, (text, _) in found:
+            address = addresses.unmapped(ipaddress.ip_address(text))
+            ours = request.port in self._access.blocked_ports and _is_ours(address)
+            verdicts[address] = addresses.refusal(self._access, request.host, request.port, address, is_ours=ours)
+        if permitted := [address for address, refusal in verdicts.items() if not refusal]:
+            return permitted
+        raise ToolError(f"Refused: {next(iter(verdicts.values()), 'the host has no address')}.")
+
+    def _redacted(self, text: str) -> str:
+        """Servers echo headers, in errors above all."""
+        for secret in self._secrets:
+            text = text.replace(secret, "[redacted]")
+        return text
+
+
+async def _download(page: pages.Page) -> None:
+    if pages.is_declared_binary(page.response):
+        return
+    async for chunk in page.response.aiter_bytes():  # Decompressed a piece at a time.
+        page.body += chunk
+        if len(page.body) > MAX_BODY_BYTES:
+            del page.body[MAX_BODY_BYTES:]
+            page.cut = "that is the limit"
+            return
+
+
+def _redirects(request: _Request, response: httpx2.Response) -> bool:
+    """A write goes only where it was approved to go, and only once."""
+    return request.method in ("GET", "HEAD") and response.has_redirect_location
+
+
+def _parsed(text: str, base: httpx2.URL | None = None) -> httpx2.URL:
+    what = "The redirect's target" if base else "That"
+    try:
+        url = base.join(text.strip()) if base else httpx2.URL(text.strip())
+    except (httpx2.InvalidURL, ValueError) as error:
+        raise ToolError(f"{what} is not a valid URL: {error}") from None
+    if url.scheme not in ("http", "https") or not url.raw_host or not (url.port is None or 0 < url.port < 65536):
+        raise ToolError(f"{what} is not a full http:// or https:// URL: {text[:200]}")
+    if url.userinfo:
+        raise ToolError(f"{what} has a user name in the URL. Send an Authorization header instead.")
+    return url
+
+
+def _checked(headers: Mapping[str, str]) -> Mapping[str, str]:
+    for name, value in headers.items():
+        if name.lower() in _OUR_HEADERS:
+            raise ToolError(f"The {name} header is set for you. Leave it out.")
+        if not re.fullmatch(r"[!#$%&'*+.^`|~\w-]+", name, re.ASCII) or re.search(r"[\0-\x08\n-\x1f]", value):
+            raise ToolError(f"The header {name!r} has a line break or another character that headers cannot hold.")
+    return headers
+
+
+def _content_type(body: str) -> str:
+    try:
+        json.loads(body)
+    except (ValueError, RecursionError):
+        return "text/plain; charset=utf-8"
+    return "application/json"
+
+
+def _is_ours(address: addresses.Address) -> bool:
+    """Only an address of this machine can be bound. Nothing is sent."""
+    try:
+        with socket.socket(socket.AF_INET if address.version == 4 else socket.AF_INET6, socket.SOCK_DGRAM) as probe:
+            probe.bind((str(address), 0))
+    except OSError as error:
+        return error.errno != errno.EADDRNOTAVAIL
+    return True

@@ -1,0 +1,84 @@
+"""A response as text that a model can read."""
+
+import html
+import re
+from dataclasses import dataclass, field
+
+import httpx2
+from html_to_markdown import ConversionOptions, PreprocessingOptions, convert
+
+_BINARY = re.compile(r"(image|audio|video|font)/(?!svg)|application/(pdf|zip|gzip|wasm|x-tar|vnd\.openxmlformats)")
+_DECLARED_CHARSET = re.compile(rb"""(?i)<(?:meta[^>]*?charset|\?xml[^>]*?encoding)\s*=\s*["']?([\w-]+)""")
+_USEFUL_HEADERS = ("location", "link", "retry-after")
+
+
+@dataclass
+class Page:
+    method: str
+    url: httpx2.URL
+    response: httpx2.Response
+    body: bytearray = field(default_factory=bytearray)
+    cut: str | None = None  # Why the body is not whole.
+    redirected: bool = False
+
+
+def render(page: Page) -> str:
+    response = page.response
+    lines = [f"HTTP {response.status_code} {response.reason_phrase}".strip()]
+    if page.redirected:
+        lines.append(f"Redirected to {page.url}")
+    only_headers = page.method in ("HEAD", "OPTIONS")
+    for name, value in response.headers.items():
+        if name in _USEFUL_HEADERS or (only_headers and name != "set-cookie"):
+            lines.append(f"{name}: {value}")
+    if page.cut:
+        lines.append(f"[Incomplete: stopped after {len(page.body):,} bytes; {page.cut}.]")
+    return "\n".join(lines if page.method == "HEAD" else [*lines, "", _body(page)])
+
+
+def is_declared_binary(response: httpx2.Response) -> bool:
+    return bool(_BINARY.match(_media_type(response)))
+
+
+def _body(page: Page) -> str:
+    kind, text = _media_type(page.response), _decoded(page)
+    if is_declared_binary(page.response) or "\0" in text[:8192] or text.startswith("%PDF-"):
+        length = str(len(page.body)) if page.body and not page.cut else page.response.headers.get("content-length", "")
+        size = f"{int(length):,} bytes" if length.isdecimal() else "size unknown"
+        return f"[Binary content, not shown: {kind or 'type unknown'}, {size}.]"
+    if kind in ("text/html", "application/xhtml+xml") or (not kind and re.match(r"(?i)\s*<(!doctype )?html", text)):
+        return _markdown(text, str(page.url)) or "(the page has no text; it may need JavaScript)"
+    return text or "(no body)"
+
+
+def _decoded(page: Page) -> str:
+    declared = _DECLARED_CHARSET.search(page.body[:4096]) if "ml" in _media_type(page.response) else None
+    charset = page.response.charset_encoding or (declared[1].decode() if declared else "utf-8")
+    try:
+        # Python would take punycode as a charset, and spend quadratic time on it.
+        return page.body.decode(charset.lower().replace("punycode", "ascii"), "replace").removeprefix("\ufeff")
+    except (LookupError, ValueError):
+        return page.body.decode(errors="replace")
+
+
+def _markdown(source: str, url: str) -> str:
+    options = ConversionOptions(
+        base_url=url,
+        extract_metadata=False,
+        compact_tables=True,
+        inline_data_media="alt_text_only",
+        preprocessing=PreprocessingOptions(remove_forms=False),  # Some sites wrap a whole page in one.
+    )
+    try:
+        result = convert(source.encode(errors="replace").decode(), options)
+    except Exception as error:  # The converter's errors share no narrower base.
+        return f"[Left as HTML, since it could not be converted: {error}]\n{source}"
+    text = (result.content or "").strip()
+    found = re.search(r"(?i)<title>([^<]{1,300})<", source)
+    title = " ".join(html.unescape(found[1]).split()) if found else ""
+    notes = [f"[{warning.message}]" for warning in result.warnings[:1]]
+    return "\n\n".join(filter(None, [f"Title: {title}" if title not in text[:500] else "", *notes, text]))
+
+
+def _media_type(response: httpx2.Response) -> str:
+    return str(response.headers.get("content-type", "")).partition(";")[0].strip().lower()

@@ -1,0 +1,152 @@
+"""Tools served over MCP: on stdio, on a Unix socket, or on loopback behind a token."""
+
+import hmac
+import os
+import signal
+import socket
+import sys
+from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
+from functools import partial
+from importlib import metadata
+from typing import Any
+
+import anyio
+import mcp_types as types
+import uvicorn
+from jsonschema import Draft202012Validator
+from jsonschema.exceptions import best_match
+from mcp.server.lowlevel import Server
+from mcp.server.stdio import stdio_server
+from mcp.server.transport_security import TransportSecuritySettings
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from treadle_servers.definitions import TOOLS
+from treadle_servers.options import Endpoint
+from treadle_servers.results import Handlers, ToolError
+
+MAX_REQUEST_BYTES = 64_000_000
+
+
+def serve(name: str, handlers: Handlers, listener: socket.socket | None, endpoint: Endpoint) -> None:
+    tools = _Tools(name, handlers)
+    server = Server(
+        f"treadle-{name}", version=metadata.version("treadle"), on_list_tools=tools.list, on_call_tool=tools.call
+    )
+    speak = partial(_speak_http, server, listener, endpoint.token) if listener else partial(_speak_stdio, server)
+    anyio.run(_until_stopped, speak, tools, endpoint)
+
+
+def listen(endpoint: Endpoint) -> socket.socket | None:
+    """Bind the endpoint, if it is not stdio, or exit with the reason."""
+    try:
+        if endpoint.address:
+            host = endpoint.address[0]
+            listener = socket.create_server(endpoint.address, family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+            where = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/mcp"
+        elif endpoint.unix:
+            with socket.socket(socket.AF_UNIX) as probe:
+                if endpoint.unix.is_socket() and probe.connect_ex(str(endpoint.unix)):
+                    endpoint.unix.unlink()  # Left by a server that was killed.
+            listener = socket.socket(socket.AF_UNIX)
+            listener.bind(where := str(endpoint.unix))
+            endpoint.unix.chmod(endpoint.unix_mode)  # Nobody can connect before `listen`.
+            listener.listen()
+        else:
+            return None
+    except OSError as error:
+        sys.exit(f"Cannot listen on {endpoint.unix or endpoint.address}: {error}. Free it, or choose another.")
+    print(f"Listening on {where}", file=sys.stderr, flush=True)
+    return listener
+
+
+class _Tools:
+    def __init__(self, name: str, handlers: Handlers) -> None:
+        self._handlers = handlers
+        self._listing = [types.Tool.model_validate(tool) for tool in TOOLS[name]]
+        self._schemas = {tool["name"]: tool["inputSchema"] for tool in TOOLS[name]}
+        self.running: set[anyio.CancelScope] = set()
+
+    async def list(self, _context: object, _params: object) -> types.ListToolsResult:
+        return types.ListToolsResult(tools=self._listing)
+
+    async def call(self, _context: object, params: types.CallToolRequestParams) -> types.CallToolResult:
+        text, failed = "The server was stopped during this call.", True
+        with anyio.CancelScope() as scope:
+            self.running.add(scope)
+            try:
+                arguments = self._checked(params.name, params.arguments or {})
+                text, failed = await self._handlers[params.name](**arguments), False
+            except ToolError as error:
+                text = str(error)
+            finally:
+                self.running.discard(scope)
+        # A lone surrogate, as from a file name that is not UTF-8, would end the connection.
+        content = types.TextContent(type="text", text=text.encode(errors="replace").decode())
+        return types.CallToolResult(content=[content], is_error=failed)
+
+    def _checked(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
+        if (schema := self._schemas.get(name)) is None:
+            raise ToolError(f"There is no tool {name!r}. Use {', '.join(self._schemas)}.")
+        given = {key: value for key, value in arguments.items() if value is not None}  # Models send null for "omit".
+        if error := best_match(Draft202012Validator(schema).iter_errors(given)):
+            where = "".join(f"{part}: " for part in error.path)
+            raise ToolError(
+                f"Bad arguments: {where}{error.message[-300:]}. It takes {', '.join(schema['properties'])}."
+            )
+        return given
+
+
+async def _until_stopped(speak: Callable[[], Awaitable[None]], tools: _Tools, endpoint: Endpoint) -> None:
+    async def stop_on_signal() -> None:
+        with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
+            await anext(signals)
+            with anyio.CancelScope(shield=True):
+                while tools.running:  # Each ends its processes and checks the workspace.
+                    for scope in tools.running:
+                        scope.cancel()
+                    await anyio.sleep(0.02)
+            if endpoint.unix:
+                endpoint.unix.unlink(missing_ok=True)
+            os._exit(0)  # The thread that reads stdin cannot be interrupted.
+
+    async with anyio.create_task_group() as group:
+        group.start_soon(stop_on_signal)
+        await speak()
+        group.cancel_scope.cancel()
+
+
+async def _speak_stdio(server: Server[Any]) -> None:
+    async with stdio_server() as (incoming, outgoing):
+        await server.run(incoming, outgoing, server.create_initialization_options())
+
+
+async def _speak_http(server: Server[Any], listener: socket.socket, token: str | None) -> None:
+    app: ASGIApp = server.streamable_http_app(
+        json_response=True,  # Clients cap a streamed event at 1 MiB.
+        json_cancel_on_disconnect=True,
+        max_request_body_size=MAX_REQUEST_BYTES,
+        # A browser cannot open a Unix socket, so there any Host header will do.
+        transport_security=TransportSecuritySettings(
+            enable_dns_rebinding_protection=listener.family != socket.AF_UNIX,
+            allowed_hosts=["localhost:*", "[::1]:*", f"{listener.getsockname()[0]}:*"],
+            allowed_origins=["http://localhost:*", "http://[::1]:*", "http://127.0.0.1:*"],
+        ),
+    )
+    config = uvicorn.Config(_behind(token, app) if token else app, log_level="warning", ws="none", lifespan="on")
+    web = uvicorn.Server(config)
+    web.capture_signals = nullcontext  # type: ignore[method-assign, assignment]
+    await web.serve([listener])
+
+
+def _behind(token: str, app: ASGIApp) -> ASGIApp:
+    async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
+        scheme, _, given = dict(scope.get("headers", ())).get(b"authorization", b"").partition(b" ")
+        if scope["type"] == "lifespan" or (scheme.lower() == b"bearer" and hmac.compare_digest(given, token.encode())):
+            await app(scope, receive, send)
+        else:
+            problem = {"error": "Send this server's token as 'Authorization: Bearer TOKEN'."}
+            await JSONResponse(problem, 401, {"WWW-Authenticate": "Bearer"})(scope, receive, send)
+
+    return guarded
