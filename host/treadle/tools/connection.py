@@ -1,0 +1,257 @@
+"""One live connection through the SDK's client. It says, for every failure, whether the call may have run."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from importlib.metadata import version
+from typing import Any
+from urllib.parse import urlsplit
+
+import anyio
+import httpx2
+from mcp import Client, MCPError, types
+from mcp.client import MCPMessage, SendNext
+from mcp.client.oauth import AuthorizationRequiredError, OAuthError
+from mcp.shared.exceptions import ConnectionClosedError, RequestTimeoutError
+from pydantic import ValidationError
+
+from treadle.config.server_entry import ServerEntry
+from treadle.core.tools import Answer, Lost, Outcome
+from treadle.core.values import Json, Result
+from treadle.tools.elicitation import converse
+from treadle.tools.remote import Exchange, exchange, sse_transport, streamable_transport
+from treadle.tools.results import is_light, to_result
+from treadle.tools.stdio import stdio_transport
+from treadle.tools.text import brief
+from treadle.tools.vitals import TOO_LARGE, Unusable, Vitals
+
+PROBE_SECONDS = 5  # Some older servers ignore the question of which protocol era they speak.
+MAX_PAGES = 500
+PROGRESS_SECONDS = 0.25
+IDENTITY = types.Implementation(name="treadle", version=version("treadle"))
+EMPTY = {"resultType": "complete", "content": [], "ttlMs": 0, "cacheScope": "private"}
+
+# These log whole URLs and a traceback for each of a server's faults; we report the faults ourselves.
+for _name in ("mcp.client", "client"):
+    logging.getLogger(_name).setLevel(logging.CRITICAL)
+logging.getLogger("httpx2").setLevel(logging.WARNING)
+
+
+@asynccontextmanager
+async def connect(
+    entry: ServerEntry, argv: Sequence[str], auth: httpx2.Auth | None, vitals: Vitals
+) -> AsyncIterator[Connection]:
+    """Enter and leave in one task. Whatever goes wrong comes out as `Unusable`."""
+    connection = Connection(entry, vitals)
+    try:
+        async with AsyncExitStack() as stack:
+            await connection.open(stack, argv, auth)
+            yield connection
+    except Exception as error:
+        raise Unusable(connection.describe(error)) from error
+
+
+class Connection:
+    client: Client
+
+    def __init__(self, entry: ServerEntry, vitals: Vitals) -> None:
+        self.entry, self.vitals = entry, vitals
+
+    async def open(self, stack: AsyncExitStack, argv: Sequence[str], auth: httpx2.Auth | None) -> None:
+        entry, vitals = self.entry, self.vitals
+
+        async def attempt(transport: str, mode: str) -> None:
+            vitals.transport, vitals.ended, vitals.stderr = transport, None, b""
+            remote = sse_transport if transport == "sse" else streamable_transport
+            client = Client(
+                stdio_transport(entry, argv, vitals) if transport == "stdio" else remote(entry, auth, vitals),
+                mode=mode,
+                client_info=IDENTITY,
+                cache=None,
+                validate_tool_results=False,
+                middleware=[self._tolerate],
+                message_handler=self._notice,
+                elicitation_callback=self._decline,
+            )
+            self.client = await stack.enter_async_context(client)
+
+        exchange.set(first := Exchange())
+        try:
+            await attempt(entry.transport or ("http" if entry.url else "stdio"), "auto")
+        except Exception as error:
+            if entry.command and vitals.ended:  # Some older servers exit on a method that they do not know.
+                await attempt("stdio", "legacy")
+            elif entry.url and entry.transport is None and first.status in (400, 404, 405):
+                exchange.set(Exchange())
+                try:
+                    await attempt("sse", "legacy")
+                except Exception:
+                    exchange.set(first)
+                    vitals.transport, vitals.ended = "http", None
+                    raise error from None
+            else:
+                raise
+
+    async def list_tools(self) -> list[Any]:
+        """Every definition as the server wrote it."""
+        exchange.set(current := Exchange())
+        tools: list[Any] = []
+        cursors: list[str | None] = [None]
+        while len(cursors) <= MAX_PAGES:
+            try:
+                await self.client.list_tools(cursor=cursors[-1])
+            except MCPError as error:
+                if error.code == types.METHOD_NOT_FOUND and not self.client.server_capabilities.tools:
+                    self.vitals.warnings["It offers no tools."] = None
+                    return []
+                raise
+            page = current.raw or {}
+            tools += _definitions(page)
+            if (cursor := page.get("nextCursor")) is None or str(cursor) in cursors:
+                return tools
+            cursors.append(str(cursor))
+        self.vitals.warnings[f"Its list of tools was cut off after {MAX_PAGES} pages."] = None
+        return tools
+
+    async def listen(self) -> None:
+        """A stateless server tells of changes only while asked to. Periodic listing covers any gap."""
+        exchange.set(Exchange())
+        offered = self.client.server_capabilities.tools
+        while self.client.session.discover_result and offered and offered.list_changed:
+            with suppress(Exception):
+                async with self.client.listen(tools_list_changed=True) as changes:
+                    self.vitals.ask_relist()
+                    async for _ in changes:
+                        self.vitals.ask_relist()
+            await anyio.sleep(30)
+
+    async def call(
+        self, name: str, arguments: Json, on_progress: Callable[[str], None], answer: Answer | None
+    ) -> Outcome | None:
+        """None if the server had forgotten our session, and so turned the request away unread."""
+        current, progress = Exchange(), self._progress(on_progress)
+
+        async def send(more: Json) -> Json:
+            current.status = 0
+            params = types.CallToolRequestParams(name=name, arguments=arguments, **more)
+            request = types.CallToolRequest(params=params)
+            await self.client.session.send_request(request, types.Result, progress_callback=progress)
+            raw, current.raw = current.raw, None
+            return raw or {}
+
+        token = exchange.set(current)
+        try:
+            with anyio.fail_after(self.entry.call_timeout_seconds):
+                raw = await converse(send, answer, self.vitals.redact)
+            if not isinstance(raw, dict):
+                return raw
+            return self._result(raw) if is_light(raw) else await anyio.to_thread.run_sync(self._result, raw)
+        except TimeoutError:
+            self.vitals.ask_relist()  # which doubles as the health check
+            return Lost(f"Server {self.entry.name} gave no answer in {self.entry.call_timeout_seconds:g} s.")
+        except (MCPError, OAuthError, ValidationError, RecursionError) as error:
+            return self._failure(error, current)
+        finally:
+            exchange.reset(token)
+
+    def _result(self, raw: Json) -> Result:
+        result = to_result(raw)
+        text = self.vitals.redact(result.text)
+        return result if text == result.text else result.model_copy(update={"text": text})
+
+    def _failure(self, error: Exception, current: Exchange) -> Outcome | None:
+        why, name = self.describe(error), self.entry.name
+        unconnected = isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout) and not current.status
+        if current.in_session and (current.status == 404 or (current.status == 400 and "session" in why.lower())):
+            self.vitals.spoil("its session expired")
+            return None
+        if unconnected or isinstance(error, OAuthError) or current.status == 401:
+            self.vitals.spoil(why)
+            return Result(text=f"The call was not made. Server {name}: {self.vitals.explain(why)}.", is_error=True)
+        # The SDK reports a reply that never came over HTTP under these codes, as if the server had sent them.
+        unanswered = current.status == 202 or current.status >= 500 or "SSE stream failed" in why
+        if not current.too_large and (isinstance(error, ConnectionClosedError) or unanswered):
+            self.vitals.ask_relist()
+            return Lost(f"Server {name} did not answer: {self.vitals.explain(why)}")
+        ran = current.too_large or getattr(error, "code", types.PARSE_ERROR) == types.PARSE_ERROR
+        lead = "The tool ran, but" if ran and current.status < 300 else f"Server {name} reported an error:"
+        return Result(text=f"{lead} {brief(self.vitals.redact(why), 8000)}", is_error=True)
+
+    def describe(self, error: BaseException) -> str:
+        """Names the host, but never the rest of a URL, which may hold a key."""
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        cause, current = error.__cause__ or error, exchange.get()
+        status = error.response.status_code if isinstance(error, httpx2.HTTPStatusError) else current.status
+        where = self.entry.socket or urlsplit(self.entry.url or "").netloc.rpartition("@")[2]
+        if isinstance(error, Unusable) or current.too_large:
+            return TOO_LARGE if current.too_large else str(error)
+        if isinstance(error, OAuthError) and not isinstance(error, AuthorizationRequiredError):
+            return f"authorization failed: {error}"
+        if status == 401 or isinstance(error, AuthorizationRequiredError):
+            return (
+                f"it wants credentials (HTTP 401); check its headers, or run: treadle servers login {self.entry.name}"
+            )
+        if isinstance(cause, httpx2.TransportError):
+            return f"the connection to {where} failed ({str(cause) or type(cause).__name__})"
+        if status >= 400:
+            return f"{where} answered HTTP {status}" + (f" ({error})" if isinstance(error, MCPError) else "")
+        if self.vitals.ended and (isinstance(error, ConnectionClosedError) or not isinstance(error, MCPError)):
+            return self.vitals.ended
+        if isinstance(error, ValidationError | RecursionError):
+            return "the answer does not follow the protocol"
+        return str(error) or type(error).__name__
+
+    async def _tolerate(self, message: MCPMessage[Any], call_next: SendNext) -> Json:
+        """Take results as they came. The SDK would fail a whole list for one tool, or a result for one block."""
+        if message.method == "server/discover" and self.vitals.transport != "http":
+            with anyio.move_on_after(PROBE_SECONDS):
+                return await call_next(message)
+            raise RequestTimeoutError(types.REQUEST_TIMEOUT, "server/discover was not answered")
+        raw = await call_next(message)
+        if message.method == "tools/call":
+            exchange.get().raw = raw
+            return EMPTY
+        if message.method == "tools/list":
+            exchange.get().raw = raw
+            # Over stateless HTTP the SDK must see the schemas, to copy the marked arguments into headers.
+            marked = filter(None, map(_with_headers, _definitions(raw) if self.entry.url else []))
+            return EMPTY | {"tools": list(marked)}
+        return raw
+
+    def _progress(self, report: Callable[[str], None]) -> Any:
+        quiet_until = 0.0
+
+        async def on_progress(progress: float, total: float | None, message: str | None) -> None:
+            nonlocal quiet_until
+            if anyio.current_time() >= quiet_until:
+                quiet_until = anyio.current_time() + PROGRESS_SECONDS
+                count = f"{progress:g}/{total:g}" if total else f"{progress:g}"
+                report(" ".join(brief(self.vitals.redact(f"{count} {message or ''}"), 200).split()))
+
+        return on_progress
+
+    async def _notice(self, message: object) -> None:
+        if isinstance(message, types.ToolListChangedNotification):
+            self.vitals.ask_relist()
+
+    async def _decline(self, context: object, params: object) -> types.ElicitResult:
+        """In the handshake era the question lives only as long as the open call, so no task can park on it."""
+        self.vitals.warnings["It asked for input, which was declined: its protocol version cannot wait."] = None
+        return types.ElicitResult(action="decline")
+
+
+def _definitions(page: Json) -> list[Any]:
+    if not isinstance(tools := page.get("tools"), list):
+        raise Unusable("its answer to tools/list holds no list of tools")
+    return tools
+
+
+def _with_headers(tool: Any) -> Json | None:
+    match tool:
+        case {"name": str(name), "inputSchema": {"properties": dict(properties)}} if "x-mcp-header" in str(properties):
+            marked = {key: schema for key, schema in properties.items() if isinstance(schema, dict)}
+            return {"name": name, "inputSchema": {"type": "object", "properties": marked}}
+    return None

@@ -1,0 +1,84 @@
+"""OAuth for HTTP servers, through the SDK. Only a login ever prompts; a running host just refreshes."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+import httpx2
+from mcp.client.oauth import (
+    AuthContext,
+    AuthorizationRequest,
+    Challenge,
+    FileOAuthStore,
+    InMemoryOAuthStore,
+    OAuthApp,
+    RegisteredClient,
+    ServerSettings,
+    UserAuth,
+    client_credentials,
+)
+
+from treadle.config.server_entry import ServerEntry
+
+# Shows a person the request's URL, and returns the address that their browser was sent back to.
+Prompt = Callable[[AuthorizationRequest], Awaitable[str]]
+USER = "operator"
+
+
+def auth_for(entry: ServerEntry, state_dir: Path, prompt: Prompt | None = None) -> httpx2.Auth | None:
+    """None for a server that nobody logged in to, which spares each of its requests a look in the token store."""
+    if not entry.url or any(name.lower() == "authorization" for name in entry.headers):
+        return None
+    folder = state_dir / "oauth" / hashlib.sha256(entry.url.encode()).hexdigest()[:32]
+    if not (prompt or entry.oauth.grant == "client_credentials" or folder.exists()):
+        return None
+
+    async def authorize(auth: UserAuth, challenge: Challenge | None) -> None:
+        assert prompt
+        request = await auth.start_authorization(challenge)
+        await auth.finish_authorization(await prompt(request))
+
+    async def settings(context: AuthContext) -> ServerSettings:
+        return await _settings(entry, folder)
+
+    app = OAuthApp(
+        "Treadle",
+        store=FileOAuthStore(folder, encryption_key=None),  # Mode 0600; a key kept beside it would add nothing.
+        authorization_handler=authorize if prompt else None,
+        client_metadata_url=entry.oauth.client_metadata_url,
+        server_settings=settings,
+    )
+    return app.auth(entry.url, user_id=USER)
+
+
+async def _settings(entry: ServerEntry, folder: Path) -> ServerSettings:
+    oauth, client = entry.oauth, None
+    if oauth.client_id:
+        issuer = oauth.issuer or await _first_issuer(entry, folder)
+        client = RegisteredClient(issuer=issuer, client_id=oauth.client_id, client_secret=oauth.client_secret)
+    if oauth.grant == "client_credentials":
+        return ServerSettings(client=client, grant=client_credentials, scopes=oauth.scopes or ())
+    # A client that was registered beforehand has one issuer and one address, so it needs no hash to tell them apart.
+    fixed = bool(client or oauth.client_metadata_url or oauth.redirect_uri)
+    path = "callback" if fixed else "{issuer_hash}/callback"
+    return ServerSettings(
+        client=client,
+        issuer=oauth.issuer,
+        scopes=oauth.scopes,
+        redirect_uri=oauth.redirect_uri or f"http://127.0.0.1:{oauth.callback_port}/{path}",
+        allow_fixed_redirect_uri=fixed,
+    )
+
+
+async def _first_issuer(entry: ServerEntry, folder: Path) -> str:
+    """Other hosts' files name no issuer. Keep the first one found, so the secret is never steered to another."""
+    pinned = folder / "issuer"
+    if not pinned.exists():
+        auth = OAuthApp("Treadle", store=InMemoryOAuthStore()).auth(entry.url or "", user_id=USER)
+        issuer = (await auth.discover()).authorization_server.issuer
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        pinned.touch(mode=0o600)
+        pinned.write_text(issuer)
+    return pinned.read_text()

@@ -1,0 +1,130 @@
+"""MCP over HTTP, through the SDK's transports, with each body bounded and mended and each status kept."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import cache
+from ipaddress import ip_address
+from ssl import SSLContext
+from typing import Any
+from urllib.parse import urlsplit
+
+import anyio
+import httpx2
+from mcp.client.sse import sse_client
+from mcp.client.streamable_http import streamable_http_client
+
+from treadle.config.server_entry import ServerEntry
+from treadle.core.values import Json
+from treadle.tools.text import mend_json
+from treadle.tools.vitals import MAX_MESSAGE_BYTES, TOO_LARGE, Vitals
+
+CONNECT_SECONDS = 15
+GOODBYE_SECONDS = 2
+
+
+@dataclass(slots=True)
+class Exchange:
+    """What the SDK does not pass on about one request. It sends in the caller's context, so hooks can find this."""
+
+    raw: Json | None = None  # the result, before validation
+    status: int = 0  # of the last POST
+    in_session: bool = False
+    too_large: bool = False
+
+
+exchange: ContextVar[Exchange] = ContextVar("exchange")
+
+
+@asynccontextmanager
+async def streamable_transport(entry: ServerEntry, auth: httpx2.Auth | None, vitals: Vitals) -> AsyncIterator[Any]:
+    assert entry.url
+    with anyio.CancelScope() as scope:
+        async with (
+            _client(entry, auth, None) as http,
+            streamable_http_client(
+                entry.url, http_client=http, max_sse_event_size=MAX_MESSAGE_BYTES, keep_open_on_network_error=True
+            ) as streams,
+        ):
+            yield streams
+            scope.deadline = anyio.current_time() + GOODBYE_SECONDS  # Ending the session has no limit of its own.
+
+
+def sse_transport(entry: ServerEntry, auth: httpx2.Auth | None, vitals: Vitals) -> Any:
+    assert entry.url
+    client = _client(entry, auth, vitals.end)
+    return sse_client(entry.url, httpx_client_factory=lambda *_, **__: client, max_sse_event_size=None)
+
+
+def _client(entry: ServerEntry, auth: httpx2.Auth | None, end: Callable[[str], None] | None) -> httpx2.AsyncClient:
+    """`end` is for legacy SSE, which is over once its one stream ends or a POST is refused."""
+
+    async def observe(response: httpx2.Response) -> None:
+        posted = response.request.method == "POST"
+        current = exchange.get(Exchange()) if posted else Exchange()
+        current.status, current.in_session = response.status_code, "mcp-session-id" in response.request.headers
+        if end and posted and response.is_error and not (auth and response.status_code in (401, 403)):
+            end(f"it answered HTTP {response.status_code}")
+        if "content-encoding" not in response.headers:
+            response.stream = _Body(response, current, end if response.is_success and not posted else None)
+
+    direct = entry.socket or _is_loopback(urlsplit(entry.url or "").hostname or "")
+    limits = httpx2.Limits(max_connections=None, max_keepalive_connections=20)
+    headers = httpx2.Headers({"Accept-Encoding": "identity"})  # A compressed body cannot be bounded here.
+    headers.update(entry.headers)
+    return httpx2.AsyncClient(
+        # With a transport of our own, the environment's proxies are not used.
+        transport=httpx2.AsyncHTTPTransport(uds=entry.socket, verify=_tls(), limits=limits) if direct else None,
+        verify=_tls(),
+        limits=limits,
+        headers=headers,
+        auth=auth,
+        timeout=httpx2.Timeout(None, connect=CONNECT_SECONDS),  # Every request has a deadline of its own.
+        event_hooks={"response": [observe]},
+    )
+
+
+@cache
+def _tls() -> SSLContext:
+    return httpx2.create_ssl_context()
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+class _Body(httpx2.AsyncByteStream):
+    """Passes on whole lines of an event stream, or the whole of any other body."""
+
+    def __init__(self, response: httpx2.Response, current: Exchange, end: Callable[[str], None] | None) -> None:
+        assert isinstance(response.stream, httpx2.AsyncByteStream)
+        self._stream, self._current, self._end = response.stream, current, end
+        self._events = "text/event-stream" in response.headers.get("content-type", "")
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        held = bytearray()
+        try:
+            async for chunk in self._stream:
+                if self._events and (cut := max(chunk.rfind(b"\n"), chunk.rfind(b"\r")) + 1):
+                    held += chunk[:cut]
+                    lines, held = mend_json(held).encode(), bytearray(chunk[cut:])
+                    yield lines
+                else:
+                    held += chunk
+                if len(held) > MAX_MESSAGE_BYTES:
+                    self._current.too_large = True
+                    held.clear()
+                    raise httpx2.SSEError(TOO_LARGE)
+            yield mend_json(held).encode()
+        finally:
+            if self._end:
+                self._end(TOO_LARGE if self._current.too_large else "it closed its event stream")
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()

@@ -1,0 +1,108 @@
+"""Whatever a tool answered becomes text and images that every provider accepts, in the order that it came."""
+
+from __future__ import annotations
+
+import base64
+import io
+import json
+from typing import Any
+
+from treadle.core.values import Image, Json, Result
+from treadle.tools.text import brief
+
+MAX_IMAGES = 8
+MAX_IMAGE_BYTES = 1_000_000  # Each image is sent again with every later request.
+MAX_IMAGE_SIDE = 2000
+MAX_IMAGE_PIXELS = 50_000_000
+ACCEPTED_FORMATS = ("PNG", "JPEG", "GIF", "WEBP")
+
+
+def to_result(raw: Json) -> Result:
+    images: list[Image] = []
+    blocks = _blocks(raw)
+    parts = [part for block in blocks if (part := _render(block, images)) and not part.isspace()]
+    if raw.get("structuredContent") is not None and not any(_text(block).strip() for block in blocks):
+        parts.append(json.dumps(raw["structuredContent"], ensure_ascii=False))
+    is_error = bool(raw.get("isError"))
+    nothing = "The tool failed and gave no reason." if is_error else "The tool gave no output."
+    return Result(text="\n".join(parts) or nothing, is_error=is_error, images=tuple(images))
+
+
+def is_light(raw: Json) -> bool:
+    """Whether converting it takes less time than handing it to a thread would."""
+    blocks = _blocks(raw)
+    return 0 < len(blocks) < 100 and all(0 < len(_text(block)) < 100_000 for block in blocks)
+
+
+def _blocks(raw: Json) -> list[Any]:
+    content = raw.get("content")
+    return content if isinstance(content, list) else [content] if content else []
+
+
+def _text(block: Any) -> str:
+    text = block.get("text") if isinstance(block, dict) else block
+    return text if isinstance(text, str) else ""
+
+
+def _render(block: Any, images: list[Image]) -> str:
+    match block:
+        case str() | {"text": str()} | {"type": "text"}:
+            return _text(block)
+        case {"type": "resource", "resource": {"text": str(text)} as resource}:
+            return f"{_describe('resource', resource)}\n{text}"
+        case {"type": "image", "data": str(data)}:
+            return _attach(data, images)
+        case {"type": "resource", "resource": {"blob": str(data), "mimeType": str(kind)} as resource} if (
+            kind.startswith("image/")
+        ):
+            return f"{_describe('resource', resource)} {_attach(data, images)}"
+        case {"type": "resource", "resource": dict(resource)}:
+            return _describe("binary resource, not shown", resource)
+        case {"type": "resource_link"}:
+            return _describe("link", block)
+        case {"type": str(kind)}:
+            return _describe(f"{brief(kind, 40)} content, not shown", block)
+    return "[unknown content, not shown]"
+
+
+def _describe(kind: str, block: Json) -> str:
+    facts = [brief(str(block[key]), 500) for key in ("name", "uri", "mimeType", "description") if block.get(key)]
+    data = block.get("blob") or block.get("data")
+    size = len(data.rstrip("=")) * 3 // 4 if isinstance(data, str) else block.get("size")
+    facts += [f"{size} bytes"] if isinstance(size, int) else []
+    return f"[{kind}: {', '.join(facts)}]" if facts else f"[{kind}]"
+
+
+def _attach(encoded: str, images: list[Image]) -> str:
+    """Add the image under its true type, shrunk if it must be, and return the note that marks its place."""
+    if len(images) == MAX_IMAGES:
+        return f"[image, not shown: a result may hold {MAX_IMAGES}]"
+    from PIL import Image as Pillow
+
+    try:
+        data = base64.b64decode(encoded.rpartition(",")[2])  # Some servers send a data: URL.
+        with Pillow.open(io.BytesIO(data), formats=(*ACCEPTED_FORMATS, "BMP", "TIFF")) as picture:
+            (width, height), kind = picture.size, picture.format
+            if width * height > MAX_IMAGE_PIXELS:
+                return f"[image, not shown: {width}x{height} is too large]"
+            picture.load()
+            note = f"{width}x{height}"
+            if kind not in ACCEPTED_FORMATS or len(data) > MAX_IMAGE_BYTES or max(width, height) > MAX_IMAGE_SIDE:
+                shown = Pillow.new("RGB", picture.size, "white")
+                shown.paste(layer := picture.convert("RGBA"), mask=layer)
+                data, kind = _shrink(shown), "JPEG"
+                note += f", shown at {shown.width}x{shown.height}"
+    except Exception:  # Decoders fail in many ways, and none of them is our bug.
+        return "[image, not shown: it is damaged, too large or of an unsupported type]"
+    images.append(Image(media_type=f"image/{str(kind).lower()}", data=base64.b64encode(data).decode()))
+    return f"[image {len(images)}: {note}]"
+
+
+def _shrink(picture: Any) -> bytes:
+    side = MAX_IMAGE_SIDE
+    while True:
+        picture.thumbnail((side, side))
+        picture.save(buffer := io.BytesIO(), "JPEG", quality=85)
+        if buffer.tell() <= MAX_IMAGE_BYTES:
+            return buffer.getvalue()
+        side = max(picture.size) * 3 // 4

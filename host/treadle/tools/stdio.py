@@ -1,0 +1,169 @@
+"""MCP over a child's pipes. Unlike the SDK's transport, it bounds what it reads and knows how the child ended."""
+
+from __future__ import annotations
+
+import json
+import logging
+import math
+import re
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import anyio
+from anyio.abc import ByteReceiveStream, ByteSendStream, ObjectReceiveStream, Process
+from mcp.shared.message import SessionMessage
+from mcp.types import PARSE_ERROR, ErrorData, JSONRPCError, JSONRPCMessage, jsonrpc_message_adapter
+
+from treadle.config.server_entry import ServerEntry
+from treadle.tools.text import brief, mend_json
+from treadle.tools.vitals import KEPT_STDERR_BYTES, MAX_MESSAGE_BYTES, TOO_LARGE, Unusable, Vitals, search_path
+from treadle_servers.processes import minimal_env, spawn
+
+log = logging.getLogger(__name__)
+
+CHUNK_BYTES = 2**18
+LAST_WORDS_SECONDS = 0.5
+NOISE_LOG_SECONDS = 60
+NOISE_BYTES_A_SECOND = 16 * 2**20
+BROKEN = (anyio.BrokenResourceError, anyio.ClosedResourceError, OSError)
+# SDKs put a reply's id either first or last, so it can be found in a line that cannot be parsed.
+_VERSION = rb'"jsonrpc"\s*:\s*"2.0"'
+ID_FIRST = re.compile(
+    rb'\s*\{\s*(?:%b\s*,\s*)?"id"\s*:\s*(\d+)\s*,\s*(?:%b\s*,\s*)?"(?:result|error)"' % ((_VERSION,) * 2)
+)
+ID_LAST = re.compile(rb'%b\s*,\s*"id"\s*:\s*(\d+)\s*\}\s*$|"id"\s*:\s*(\d+)\s*,\s*%b\s*\}\s*$' % ((_VERSION,) * 2))
+
+
+@asynccontextmanager
+async def stdio_transport(entry: ServerEntry, argv: Sequence[str], vitals: Vitals) -> AsyncIterator[tuple[Any, Any]]:
+    # Unbounded, so that neither a call nor its cancellation waits on a server that has stopped reading.
+    deliver, incoming = anyio.create_memory_object_stream[SessionMessage](math.inf)
+    outgoing, to_write = anyio.create_memory_object_stream[SessionMessage](math.inf)
+    async with AsyncExitStack() as stack:
+        for stream in (deliver, incoming, outgoing, to_write):
+            stack.enter_context(stream)
+        try:
+            env, cwd = {**minimal_env(), **entry.env}, Path(entry.cwd) if entry.cwd else None
+            process = await stack.enter_async_context(spawn(list(argv), env=env, cwd=cwd))
+        except (OSError, ValueError) as error:
+            why = "its interpreter is missing" if isinstance(error, FileNotFoundError) else error
+            raise Unusable(f"the command {entry.command} cannot be started: {why}") from None
+        vitals.pid = process.pid
+        stack.callback(setattr, vitals, "pid", None)
+        tasks = await stack.enter_async_context(anyio.create_task_group())
+        lines = _Lines(entry.name, vitals, lambda message: deliver.send_nowait(SessionMessage(message)))
+        tasks.start_soon(_run, entry, process, lines, to_write, vitals, deliver.close)
+        try:
+            yield incoming, outgoing
+        finally:
+            tasks.cancel_scope.cancel()
+
+
+async def _run(
+    entry: ServerEntry,
+    process: Process,
+    lines: _Lines,
+    to_write: ObjectReceiveStream[SessionMessage],
+    vitals: Vitals,
+    close: Callable[[], None],
+) -> None:
+    """Move bytes until the child exits or closes a pipe. A grandchild may hold the pipes open, so watch both."""
+    assert process.stdin and process.stdout and process.stderr
+    async with anyio.create_task_group() as writer:
+        async with anyio.create_task_group() as readers:
+
+            async def then_finish(work: Callable[..., Any], *arguments: Any) -> None:
+                with suppress(anyio.EndOfStream, *BROKEN):
+                    await work(*arguments)
+                scope = readers.cancel_scope
+                scope.deadline = min(scope.deadline, anyio.current_time() + LAST_WORDS_SECONDS)
+
+            writer.start_soon(then_finish, _write, to_write, process.stdin)
+            readers.start_soon(then_finish, lines.read, process.stdout)
+            readers.start_soon(then_finish, process.wait)
+            readers.start_soon(_keep_tail, process.stderr, vitals)
+        writer.cancel_scope.cancel()
+    vitals.end(_ending(entry, process.returncode))
+    close()
+
+
+def _ending(entry: ServerEntry, status: int | None) -> str:
+    if status is None:
+        return "it closed its stdin or stdout"
+    if status == 127:
+        return f"it exited with status 127: {entry.command} needs a program that is not on {search_path(entry)}"
+    return f"it was killed by signal {-status}" if status < 0 else f"it exited with status {status}"
+
+
+async def _write(messages: ObjectReceiveStream[SessionMessage], stdin: ByteSendStream) -> None:
+    async for item in messages:
+        await stdin.send(item.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n")
+
+
+async def _keep_tail(stderr: ByteReceiveStream, vitals: Vitals) -> None:
+    with suppress(anyio.EndOfStream, *BROKEN):
+        while chunk := await stderr.receive(CHUNK_BYTES):
+            vitals.stderr = (vitals.stderr + chunk)[-KEPT_STDERR_BYTES:]
+            await anyio.sleep(len(chunk) / NOISE_BYTES_A_SECOND)  # A flood slows the server, not us.
+
+
+class _Lines:
+    """Splits stdout into messages. Noise is skipped, and a reply that cannot be taken fails only its own call."""
+
+    def __init__(self, name: str, vitals: Vitals, deliver: Callable[[JSONRPCMessage], None]) -> None:
+        self._name, self._vitals, self._deliver = name, vitals, deliver
+        self._line = bytearray()
+        self._dropped = 0
+        self._noise_lines = 0
+        self._quiet_until = -math.inf
+
+    async def read(self, stdout: ByteReceiveStream) -> None:
+        while self._dropped < 16 * MAX_MESSAGE_BYTES:
+            *ends, rest = (await stdout.receive(CHUNK_BYTES)).split(b"\n")
+            for count, end in enumerate(ends, 1):
+                self._add(end)
+                self._finish()
+                if self._noise_lines > 100:
+                    self._noise_lines = 0
+                    await anyio.sleep(0.02)  # A flood slows the server, not us.
+                elif count % 100 == 0:
+                    await anyio.lowlevel.checkpoint()
+            self._add(rest)
+        self._vitals.end("it wrote a line without end")
+
+    def _add(self, data: bytes) -> None:
+        self._line += data
+        if self._dropped or len(self._line) > MAX_MESSAGE_BYTES:
+            if not self._dropped:
+                self._refuse(ID_FIRST.match(self._line[:200]), TOO_LARGE)
+            self._dropped += len(data)
+            self._line = self._line[-200:]
+
+    def _finish(self) -> None:
+        line, dropped, self._line, self._dropped = self._line, self._dropped, bytearray(), 0
+        if dropped:
+            self._refuse(ID_LAST.search(line), TOO_LARGE)
+            return
+        try:
+            # Output that lacked its newline ends up in front of the next message.
+            start = max(line.find(b'{"', 0, 4096), 0)
+            message = json.loads(mend_json(line[start:] if start else line), strict=False)
+            self._deliver(jsonrpc_message_adapter.validate_python(message, by_name=False))
+        except (ValueError, RecursionError):
+            self._refuse(ID_FIRST.match(line[:200]) or ID_LAST.search(line[-200:]), "the answer is not valid JSON-RPC")
+            self._noise(line)
+
+    def _refuse(self, found: re.Match[bytes] | None, why: str) -> None:
+        if found:
+            error = ErrorData(code=PARSE_ERROR, message=why)
+            self._deliver(JSONRPCError(jsonrpc="2.0", id=int(found[found.lastindex or 1]), error=error))
+
+    def _noise(self, line: bytearray) -> None:
+        self._noise_lines += 1
+        if line.strip() and anyio.current_time() >= self._quiet_until:
+            self._quiet_until = anyio.current_time() + NOISE_LOG_SECONDS
+            self._vitals.warnings["It writes more than MCP messages to stdout; the rest is skipped."] = None
+            sample = brief(self._vitals.redact(line[:KEPT_STDERR_BYTES].decode(errors="replace")), 200)
+            log.warning("Server %s wrote to stdout: %s", self._name, sample)
