@@ -52,7 +52,9 @@ class Guard:
     def leave(self) -> list[Path]:
         """Returns the paths whose change was undone."""
         try:
-            undone = self._record.undo() if self._record else []
+            if self._record is None:
+                return []
+            undone = self._record.undo()
             self._tidy_if_alone(undone=self._path)
             return undone
         finally:

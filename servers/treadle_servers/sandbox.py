@@ -24,6 +24,8 @@ MAX_OUTPUT_BYTES = 4_000_000
 
 # No --new-session: `spawn` has already left the terminal behind, and must be able to signal the whole group.
 _ISOLATION = ("--unshare-all", "--die-with-parent", "--cap-drop", "ALL")
+# In a namespace of its own, a command could get away from the mounts that pin protected files.
+_NO_NESTING = ("--unshare-user", "--disable-userns")
 # When memory runs out, the kernel should pick the command rather than the daemon.
 _EXPENDABLE = "{ echo 1000 > /proc/self/oom_score_adj; } 2> /dev/null"
 # Set inside, where processes are counted for this sandbox alone. The limit is on data, not address space, of which
@@ -97,18 +99,25 @@ def problem() -> str | None:
     otherwise = "or turn the sandbox off by name ([sandbox] enabled = false, or --no-sandbox)."
     if not shutil.which("bwrap"):
         return f"bubblewrap (bwrap) is not on PATH. Install it (apt or dnf install bubblewrap), {otherwise}"
-    trial = [_program(), *_ISOLATION, "--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev", "/bin/sh", "-c", ":"]
+    if cause := _failure_with():
+        return (
+            f"bubblewrap cannot run here ({cause}). Allow it user namespaces "
+            f"(an AppArmor profile on Ubuntu, seccomp and /proc settings in a container), {otherwise}"
+        )
+    return None
+
+
+@cache
+def _failure_with(*options: str) -> str | None:
+    """Try it: what works depends on bubblewrap's release, the kernel and any container around us."""
+    tree = ["--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev"]
+    argv = [_program(), *_ISOLATION, *tree, *options, "/bin/sh", "-c", ":"]
     try:
-        done = subprocess.run(trial, env=minimal_env(), stdin=subprocess.DEVNULL, capture_output=True, timeout=30)
-        if done.returncode == 0:
-            return None
-        cause = " ".join(done.stderr.decode(errors="replace").split())
+        done = subprocess.run(argv, env=minimal_env(), stdin=subprocess.DEVNULL, capture_output=True, timeout=30)
     except (OSError, subprocess.TimeoutExpired) as error:
-        cause = str(error)
-    return (
-        f"bubblewrap cannot run here ({cause}). Allow it user namespaces "
-        f"(an AppArmor profile on Ubuntu, seccomp and /proc settings in a container), {otherwise}"
-    )
+        return str(error)
+    said = " ".join(done.stderr.decode(errors="replace").split())
+    return (said or f"exit code {done.returncode}") if done.returncode else None
 
 
 def _bubblewrap(
@@ -121,6 +130,7 @@ def _bubblewrap(
 ) -> list[str]:
     machine_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     memory_bytes = confinement.memory_mb << 20 or max(machine_bytes // 2, 2 << 30)
+    scratch_bytes = None if _failure_with("--size", "4096", "--tmpfs", "/dev/shm") else memory_bytes // 2
     variables = ["TMPDIR=/tmp", "GIT_CONFIG_SYSTEM=/dev/shm/.gitconfig", *variables]
     # Ignored, so that `git clean` and `git stash -u` do not fail on them.
     guarded = (*protected.git, *protected.instructions, *reach.hidden)
@@ -129,8 +139,9 @@ def _bubblewrap(
     return [
         _program(),
         *_ISOLATION,
+        *(() if _failure_with(*_NO_NESTING) else _NO_NESTING),
         *(["--share-net"] if confinement.network else []),
-        *mounts.arguments(reach, protected, venv, memory_bytes // 2 if _can_size_scratch() else None),
+        *mounts.arguments(reach, protected, venv, scratch_bytes),
         *(word for variable in variables for word in ("--setenv", *variable.split("=", 1))),
         *("--unsetenv", SETTINGS_VARIABLE, "--chdir", str(reach.workspace), "--"),
         *("/bin/sh", "-c", _PREAMBLE, "sandbox", str(memory_bytes >> 10), str(confinement.processes)),
@@ -141,15 +152,6 @@ def _bubblewrap(
 @cache
 def _program() -> str:
     return shutil.which("bwrap") or "bwrap"
-
-
-@cache
-def _can_size_scratch() -> bool:
-    """Older releases, such as Ubuntu 22.04's, cannot."""
-    try:
-        return b"--size" in subprocess.run([_program(), "--help"], env={}, capture_output=True).stdout
-    except OSError:
-        return False
 
 
 @cache

@@ -25,6 +25,8 @@ class Workspace:
     def to_read(self, path: str) -> Path:
         if "\0" in path or len(path) > MAX_PATH_CHARACTERS:
             raise ToolError(f"A path may have {MAX_PATH_CHARACTERS} characters and no NUL.")
+        if path.partition("/")[0] == "~":
+            raise ToolError(f"~ is not expanded. Use a path inside {self.root}.")
         real = follow(self.root / path)[0]
         if not under(real, self._reach.readable):
             raise ToolError(f"{path} leads outside the workspace. Use a path inside {self.root}.")
