@@ -6,7 +6,6 @@ import hashlib
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
-import httpx2
 from mcp.client.oauth import (
     AuthContext,
     AuthorizationRequest,
@@ -27,7 +26,7 @@ Prompt = Callable[[AuthorizationRequest], Awaitable[str]]
 USER = "operator"
 
 
-def auth_for(entry: ServerEntry, state_dir: Path, prompt: Prompt | None = None) -> httpx2.Auth | None:
+def auth_for(entry: ServerEntry, state_dir: Path, prompt: Prompt | None = None) -> UserAuth | None:
     """None for a server that nobody logged in to, which spares each of its requests a look in the token store."""
     if not entry.url or any(name.lower() == "authorization" for name in entry.headers):
         return None

@@ -1,0 +1,169 @@
+"""`treadle servers add`, `import` and `login`. They write files; a running daemon notices by itself."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from treadle.errors import Conflict, NotFound, TreadleError
+
+if TYPE_CHECKING:
+    from treadle.config.servers import ServerEntry
+
+
+@click.command()
+@click.argument("name")
+@click.argument("command", nargs=-1)
+@click.option("--url", help="Connect to a server that runs elsewhere, in place of a command.")
+@click.option("--transport", type=click.Choice(["http", "sse"]), help="For a URL. By default both are tried.")
+@click.option("--env", "-e", multiple=True, metavar="NAME=VALUE", help="A variable for the command.")
+@click.option("--header", "-H", multiple=True, metavar="'NAME: VALUE'", help="A header for the URL.")
+@click.option("--sandbox", is_flag=True, help="Run the command in the task's sandbox.")
+@click.pass_obj
+def add(
+    places: Any,
+    name: str,
+    command: tuple[str, ...],
+    url: str | None,
+    transport: str | None,
+    env: tuple[str, ...],
+    header: tuple[str, ...],
+    sandbox: bool,
+) -> None:
+    """Write a drop-in for one server: add NAME -- COMMAND…, or add NAME --url URL."""
+    if not url and len(command) == 1 and command[0].startswith(("http://", "https://")):
+        url, command = command[0], ()
+    if bool(command) == bool(url):
+        raise TreadleError("Give either a command, after --, or --url.")
+    if (url and (env or sandbox)) or (command and (header or transport)):
+        raise TreadleError("--env and --sandbox go with a command; --header and --transport go with --url.")
+    written = {
+        "command": command[0] if command else None,
+        "args": list(command[1:]),
+        "env": _pairs(env, "=", "--env NAME=VALUE"),
+        "sandbox": sandbox,
+        "type": transport,
+        "url": url,
+        "headers": _pairs(header, ":", "--header 'NAME: VALUE'"),
+    }
+    written = _anchored({key: value for key, value in written.items() if value}, Path.cwd())
+    if known := _configured(places).get(name):
+        raise Conflict(f"Server {name} is already defined in {known.source}; edit that file, or choose another name.")
+    _install(places, name, written, {}, strict=True)
+
+
+@click.command("import")
+@click.argument("file", type=click.Path(path_type=Path))
+@click.pass_obj
+def import_(places: Any, file: Path) -> None:
+    """Write a drop-in for each server in a Claude, Cursor, VS Code or Codex config FILE."""
+    from treadle.config.files import read_text
+    from treadle.config.servers import parse_server_file
+
+    found, known = parse_server_file(read_text(file), file), _configured(places)
+    if not found.servers:
+        raise TreadleError(f"{file} defines no servers; name the file that has them, such as a project's .mcp.json.")
+    folder = file.absolute().parent
+    project = folder.parent if folder.name in (".vscode", ".cursor", ".codex") else folder
+    for name, written in found.servers.items():
+        if name in known:
+            _say(f"Skipped {name}: it is already defined in {known[name].source}.")
+        else:
+            _install(places, name, _anchored(written, project), found.inputs, strict=False)
+
+
+@click.command()
+@click.argument("name")
+@click.pass_obj
+def login(places: Any, name: str) -> None:
+    """Sign in to a server that uses OAuth. The browser may be on another machine."""
+    entry = _configured(places).get(name)
+    if entry is None or entry.disabled:
+        raise NotFound(f"No server named {name} is enabled; see `treadle servers`.")
+    if entry.error or not entry.url:
+        raise TreadleError(f"Cannot log in to {name}: {entry.error or 'only a server with a url has a login'}.")
+
+    import anyio
+
+    from treadle.tools.login import at_terminal, log_in
+
+    places.state.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if anyio.run(log_in, entry.within(str(Path.cwd())), places.state, at_terminal):
+        _say(f"Logged in to {name}. A running daemon connects within 30 seconds.")
+    else:
+        _say(f"Server {name} answers without a login.")
+
+
+def _configured(places: Any) -> dict[str, ServerEntry]:
+    from treadle.config.servers import DropIns
+
+    return DropIns(places.config / "servers.d", os.environ).load().entries
+
+
+def _pairs(items: tuple[str, ...], separator: str, form: str) -> dict[str, str]:
+    parts = [item.partition(separator) for item in items]
+    if not all(name.strip() and found for name, found, _ in parts):
+        raise TreadleError(f"Write {form}.")
+    return {name.strip(): value.lstrip() for name, _, value in parts}
+
+
+def _anchored(written: Any, folder: Path) -> Any:
+    """Relative paths must go on meaning what they meant where they were written."""
+    if not isinstance(written, dict) or not isinstance(command := written.get("command"), str):
+        return written
+
+    def relative(path: Any) -> bool:
+        return isinstance(path, str) and bool(path) and not path.startswith(("/", "~", "$"))
+
+    moved = {key: str(folder / written[key]) for key in ("cwd", "envFile") if relative(written.get(key))}
+    arguments = written["args"] if isinstance(written.get("args"), list) else []
+    local = any(relative(word) and os.path.lexists(folder / word) for word in arguments)
+    if not written.get("cwd") and (local or ("/" in command and relative(command))):
+        moved["cwd"] = str(folder)
+    return written | moved
+
+
+def _install(places: Any, name: str, written: Any, inputs: dict[str, str], *, strict: bool) -> None:
+    from treadle.config.server_spellings import EntryReader
+    from treadle.tools.vitals import launch_problem
+
+    path = places.config / "servers.d" / f"{re.sub(r'[^A-Za-z0-9_-]', '-', name)[:80] or 'server'}.json"
+    entry = EntryReader(name, path, os.environ, inputs).read(written)
+    # A variable that is unset here may well be set for the daemon.
+    if strict and entry.error and "${" not in str(written):
+        raise TreadleError(f"Server {name} was not added: {entry.error}.")
+    document: dict[str, Any] = {"mcpServers": {name: written}}
+    if used := [{"id": key, "default": value} for key, value in inputs.items() if f":{key}}}" in str(written)]:
+        document["inputs"] = used
+    _say(f"Added {name} as {_create(path, json.dumps(document, indent=2, default=str))}.")
+    for note in filter(None, [launch_problem(entry.within(str(Path.cwd()))), *entry.warnings]):
+        _say(f"Warning: {name}: {note}", err=True)
+
+
+def _create(path: Path, text: str) -> Path:
+    """The file appears whole, readable only by its owner since it may hold keys, and replaces nothing."""
+    stem, number = path.stem, 1
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        while os.path.lexists(path):
+            number += 1
+            path = path.with_stem(f"{stem}-{number}")
+        with tempfile.NamedTemporaryFile("w", dir=path.parent, prefix=".") as draft:
+            print(text, file=draft, flush=True)
+            os.fsync(draft.fileno())
+            os.link(draft.name, path)
+    except OSError as error:
+        raise TreadleError(f"{path} cannot be written: {error.strerror}. Check the config folder.") from None
+    return path
+
+
+def _say(text: str, *, err: bool = False) -> None:
+    from treadle.tools.text import brief
+
+    click.echo(brief(text, 2000), err=err)
