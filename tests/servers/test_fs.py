@@ -221,6 +221,25 @@ async def test_list_and_search_skip_what_git_skips(fs, work, git):
     assert await fs("list", path="build") == "build/x"
 
 
+@pytest.mark.parametrize(
+    "rules",
+    [
+        "a/** !a/keep",
+        "a/* !a/keep",
+        "a/ !a/keep",
+        "* !*/ !*.py",
+        "/* !/a /a/* !/a/b",
+        "*.py !a/",
+        "**/b/*.py",
+        "b/ !a/",
+    ],
+)
+async def test_exceptions_in_gitignore_mean_what_they_mean_to_git(fs, work, git, rules):
+    make(work, dict.fromkeys(["x.py", "a/keep", "a/y.py", "a/b/z.py", "a/b/z.c"], ""))
+    make(work, {".git/info/exclude": rules.replace(" ", "\n")})
+    assert sorted((await fs("list", glob="*")).split()) == git("ls-files", "--others", "--exclude-standard").split()
+
+
 async def test_list_shows_one_level_and_a_glob_any_depth(fs, work):
     make(work, dict.fromkeys(["a.py", "src/b.py", "src/ui/c.tsx", "src/ui/d.css"], ""))
     assert await fs("list") == "a.py\nsrc/"

@@ -23,7 +23,8 @@ def walk(workspace: Workspace, start: Path, *, deep: bool) -> Iterator[tuple[Pat
     for folder in reversed(start.parents):
         if workspace.shows(folder):
             rules = _rules_in(workspace, folder, rules)
-    pending = [_children(workspace, start, () if _ignored(start, "folder", rules) else rules)]
+    ignored = any(_ignored(folder, "folder", rules) for folder in (start, *start.parents))
+    pending = [_children(workspace, start, () if ignored else rules)]
     while pending:
         for path, kind, rules in pending[-1]:
             yield path, kind
@@ -41,7 +42,8 @@ def patterns(lines: Iterable[str]) -> GitIgnoreSpec:
     for line in lines:
         with suppress(ValueError, re.error):
             if line.replace("**", "*").count("*") <= MAX_STARS:
-                valid += GitIgnoreSpec.from_lines([line]).patterns
+                # "logs/**" is what is inside. pathspec would match the folder too, and the walk would skip it.
+                valid += GitIgnoreSpec.from_lines([f"{line}/*" if line.endswith("/**") else line]).patterns
     return GitIgnoreSpec(valid)
 
 
@@ -62,6 +64,10 @@ def _rules_in(workspace: Workspace, folder: Path, outer: Rules) -> Rules:
 def _ignored(path: Path, kind: str, rules: Rules) -> bool:
     name = f"{path}/" if kind == "folder" else str(path)
     for prefix, spec in rules:
-        if (verdict := spec.check_file(name[prefix:]).include) is not None:
-            return verdict
+        relative = name[prefix:]
+        for rule in reversed(spec.patterns):
+            # Only a match that reaches the end is about this entry: the walk has judged the folders above it.
+            matches = rule.regex.finditer(relative) if rule.regex and rule.regex.search(relative) else None
+            if matches and any(match.end() == len(relative) for match in matches):
+                return bool(rule.include)
     return False
