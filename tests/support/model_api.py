@@ -98,6 +98,10 @@ class ModelAPI:
         self._queue.extend(answers)
 
     @property
+    def open_connections(self):
+        return len(self._listener.clients)
+
+    @property
     def tokens(self):
         return sum(self.bill.values())
 
@@ -232,8 +236,8 @@ class _Exchange(http.server.BaseHTTPRequestHandler):
             self._json(answer.status, error_body(answer.status, answer.message, answer.code), answer.retry_after)
             return
         head = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
-        self.close_connection = self.close_connection or answer.stall or answer.cut == "drop"
         unfinished = answer.stall or answer.cut == "drop"
+        self.close_connection |= unfinished
         self.wfile.write(head + (_chunk(stream) if stream else b"") + (b"" if unfinished else _chunk(b"")))
         if answer.stall:
             self._ping_until_hung_up(request)

@@ -62,7 +62,7 @@ def parse(route, raw, tokens_in):
         reader = (_Chat if "chat" in route else _Messages)(body, tokens_in)
         reader.read()
     except (KeyError, TypeError, AttributeError, ValueError) as error:  # a lone surrogate is a ValueError
-        raise BadRequest(f"The body is malformed: {error!r:.200}") from error
+        raise BadRequest(f"The body is malformed: {type(error).__name__}: {error}") from error
     request = reader.request
     if route.endswith("count_tokens"):
         extra = body.keys() - {"model", "system", "tools", "tool_choice", "messages", "thinking", "output_config"}

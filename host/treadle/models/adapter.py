@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import json
+import ssl
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
@@ -13,6 +14,7 @@ import httpx2
 
 from treadle.core.model import Failure, ModelInfo, Reply, Request
 from treadle.core.values import Json
+from treadle.errors import TreadleError
 from treadle.models.connection import Connection
 from treadle.models.endpoints import Endpoint
 from treadle.models.failures import one_line, refusal, retry_after
@@ -23,7 +25,7 @@ STREAM_BYTES_A_TOKEN = 1024
 LINGER_SECONDS = 1  # after the last event, for the end of the response, which lets its socket be used again
 
 _NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
-_ODD_SHAPES = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+ODD_SHAPES = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 
 class Draft(Protocol):
@@ -92,27 +94,30 @@ class Adapter(ABC):
         except TimeoutError:
             limit = "reply_seconds" if now() + 0.01 >= deadline else "idle_seconds"
             failure = None if draft.whole else self._lost(f"timed out ({limit} = {getattr(settings, limit):g})")
-        except (self.sdk_error, httpx2.HTTPError) as error:
+        except TreadleError as error:
+            failure = Failure(kind="fatal", message=one_line(str(error), self.endpoint))
+        except (self.sdk_error, httpx2.HTTPError, ssl.SSLError) as error:
             failure = None if draft.whole else self._failure(error, request)
         if failure or not draft.whole:
             return failure or self._lost("ended its stream before the reply was complete")
         try:
             return draft.reply(request)
-        except _ODD_SHAPES as error:
+        except ODD_SHAPES as error:
             return self._lost(f"sent a reply that cannot be read: {error!r}")
 
     async def _read(
         self, response: httpx2.Response, request: Request, draft: Draft, progress: Callable[[str], None]
     ) -> Failure | None:
         if "text/event-stream" not in response.headers.get("content-type", "").lower():
-            return self._lost(f"did not stream. Check api and base_url under [providers.{self.endpoint.name}]", True)
+            remedy = f"Check api and base_url under [providers.{self.endpoint.name}]"
+            return self._lost(f"did not answer with a stream. {remedy}", fatal=True)
         room = limit = STREAM_BYTES + STREAM_BYTES_A_TOKEN * request.max_tokens
         source = httpx2.EventSource(response, max_event_size=limit)
         async with aclosing(cast("AsyncGenerator[httpx2.ServerSentEvent]", aiter(source))) as events:
             async for sent in events:
                 room -= len(sent.data)
                 if room < 0:
-                    return self._lost(f"sent over {limit:,} bytes: it seems to ignore max_tokens", True)
+                    return self._lost(f"sent over {limit:,} bytes: it seems to ignore max_tokens", fatal=True)
                 if draft.ended or not sent.data or sent.event == "ping":
                     continue
                 try:
@@ -120,7 +125,7 @@ class Adapter(ABC):
                     if event.get("error") or sent.event == "error":
                         return refusal(self.endpoint, self.info.name, None, event, request.prefix.tools)
                     text = draft.add(event)
-                except _ODD_SHAPES:
+                except ODD_SHAPES:
                     return self._lost(f"sent an event that cannot be read: {sent.data}")
                 if text is not None:
                     progress(text)
@@ -140,6 +145,6 @@ class Adapter(ABC):
             return Failure(kind="unreachable", message=message)
         return self._lost(f"broke off: {why}")
 
-    def _lost(self, what: str, fatal: bool = False) -> Failure:
+    def _lost(self, what: str, *, fatal: bool = False) -> Failure:
         message = one_line(f"{self.endpoint.name} {what}.", self.endpoint)
         return Failure(kind="fatal" if fatal else "transient", message=message, billed=True)

@@ -13,7 +13,8 @@ import httpx2
 
 from treadle.core.model import Ending, Prefix, Reply, Request
 from treadle.core.values import AssistantMessage, Call, Json, Message, Result, Usage
-from treadle.models.adapter import Adapter
+from treadle.errors import TreadleError
+from treadle.models.adapter import ODD_SHAPES, Adapter
 from treadle.models.connection import Connection
 from treadle.models.endpoints import Endpoint
 from treadle.models.sendable import NO_WORDS, calls_from, clean, clean_text, encode, token_count
@@ -69,7 +70,7 @@ class AnthropicModel(Adapter):
         try:
             async with asyncio.timeout(COUNT_SECONDS), self.connection.post(f"{self.route}/count_tokens", body) as sent:
                 return token_count(json.loads(await sent.aread())["input_tokens"]) or None
-        except (anthropic.APIError, httpx2.HTTPError, TimeoutError, ValueError, LookupError, TypeError):
+        except (anthropic.APIError, httpx2.HTTPError, OSError, TreadleError, *ODD_SHAPES):
             return None
 
     def _body(self, request: Request, options: Json) -> bytes:
@@ -92,7 +93,7 @@ def _sdk_client(endpoint: Endpoint, http: httpx2.AsyncClient) -> anthropic.Async
         max_retries=0,
         open_telemetry=False,
     )
-    client._custom_headers = {}  # it took them from the environment, whichever server it is pointed at
+    client._custom_headers = {}  # the SDK takes these from the environment, whichever server it is pointed at
     return client
 
 

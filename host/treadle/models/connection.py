@@ -12,6 +12,7 @@ from typing import Any
 import anyio
 import httpx2
 
+from treadle.errors import TreadleError
 from treadle.models.breaker import Breaker
 from treadle.models.endpoints import Endpoint
 
@@ -40,7 +41,7 @@ class Connection:
 
     @asynccontextmanager
     async def post(self, route: str, body: bytes) -> AsyncIterator[httpx2.Response]:
-        """The response, unread. Raises the SDK's errors."""
+        """The response, unread. Raises the SDK's errors, or TreadleError before anything is sent."""
         if self._timer:
             self._timer.cancel()
         if not self._free:
@@ -85,13 +86,19 @@ class Connection:
         return self._closing
 
     def _new_client(self) -> SdkClient:
-        http = httpx2.AsyncClient(
-            verify=_tls(),
-            timeout=httpx2.Timeout(None, connect=self.endpoint.settings.connect_seconds),
-            limits=httpx2.Limits(max_connections=None, keepalive_expiry=KEEP_ALIVE_SECONDS),
-            trust_env=self.endpoint.host not in ("127.0.0.1", "localhost", "::1"),  # a proxy cannot reach those
-        )
-        return self._sdk_client(self.endpoint, http)
+        try:
+            http = httpx2.AsyncClient(
+                verify=_tls(),
+                timeout=httpx2.Timeout(None, connect=self.endpoint.settings.connect_seconds),
+                limits=httpx2.Limits(max_connections=None, keepalive_expiry=KEEP_ALIVE_SECONDS),
+                trust_env=self.endpoint.host not in ("127.0.0.1", "localhost", "::1"),  # a proxy cannot reach those
+            )
+            return self._sdk_client(self.endpoint, http)
+        except (ImportError, OSError, ValueError, httpx2.InvalidURL) as error:
+            raise TreadleError(
+                f"Cannot make a client for {self.endpoint.name}: {str(error).rstrip('.')}. "
+                "Check its base_url, the *_PROXY variables and SSL_CERT_FILE."
+            ) from error
 
 
 @functools.cache

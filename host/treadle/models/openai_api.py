@@ -119,8 +119,10 @@ class OpenAIModel(Adapter):
 
     def _noting_truncation(self, reply: Reply, request: Request, body_bytes: int) -> Reply:
         """Ollama drops the start of a prompt that is over its own window, and reports only what was left."""
-        most = reply.usage.prompt * MOST_CHARACTERS_A_TOKEN if reply.usage else body_bytes
-        if body_bytes <= most or (characters := _characters(request)) <= most or not reply.usage:
+        if not reply.usage:
+            return reply
+        most = reply.usage.prompt * MOST_CHARACTERS_A_TOKEN
+        if body_bytes <= most or (characters := _characters(request)) <= most:
             return reply
         warning = (
             f"{self.info.name} read only {reply.usage.prompt:,} tokens of a prompt of about {characters // 4:,}, so it "
@@ -270,11 +272,12 @@ def _starts_again(call: _Written, arguments: Any) -> bool:
 
 def _usage(usage: Json) -> Usage | None:
     prompt, details = token_count(usage.get("prompt_tokens")), usage.get("prompt_tokens_details") or {}
-    if not prompt or usage.get("completion_tokens") is None:
+    completion = usage.get("completion_tokens")
+    if not prompt or token_count(completion) != completion:
         return None
     cached = details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or usage.get("cached_tokens")
     read = min(token_count(cached), prompt)
     written = min(token_count(details.get("cache_write_tokens")), prompt - read)
     # Some servers count reasoning only in the total.
-    output = max(token_count(usage["completion_tokens"]), token_count(usage.get("total_tokens")) - prompt)
+    output = max(token_count(completion), token_count(usage.get("total_tokens")) - prompt)
     return Usage(input=prompt - read - written, output=output, cache_read=read, cache_write=written)
