@@ -11,3 +11,14 @@ for name in list(os.environ):
 @pytest.fixture(scope="session")
 def anyio_backend():
     return "asyncio"
+
+
+@pytest.fixture
+def world(tmp_path):
+    from support.world import World
+
+    made = World(tmp_path)
+    yield made
+    made.close()
+    unexpected = [why for why in made.model.rejections if "too long" not in why and "context length" not in why]
+    assert not unexpected

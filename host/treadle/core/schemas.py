@@ -27,6 +27,17 @@ def violations(schema: Json, value: object) -> str:
     return "\n".join(f"{error.json_path[:100]}: {_shorten(error.message)}" for error in errors)
 
 
+def schema_fault(schema: Json) -> str | None:
+    from jsonschema import SchemaError
+    from jsonschema.validators import Draft202012Validator, validator_for
+
+    try:
+        validator_for(schema, default=Draft202012Validator).check_schema(schema)
+    except SchemaError as error:
+        return _shorten(error.message)
+    return None
+
+
 def _shorten(message: str) -> str:
     return message if len(message) <= 300 else f"{message[:100]} … {message[-200:]}"
 

@@ -84,7 +84,8 @@ class State:
 
     def apply(self, event: ev.Event) -> None:
         if not isinstance(event, ev.OUTSIDE):
-            if self.status == "running":
+            # What comes just before these two is waiting for room under a cap, which is free.
+            if self.status == "running" and not isinstance(event, ev.ModelCalled | ev.Held):
                 self.spent.seconds += max(0.0, event.at - self.clock)
             self.clock = event.at
         getattr(self, "_" + event.type)(event)
@@ -300,6 +301,7 @@ class State:
         if event.status == "waiting":
             return
         # The stop has told a person about each write of unknown outcome. None of them is ever sent again.
+        self.unknown, self.started = self.unknown | self.started, {}
         for call_id in self.unknown:
             if any(call.id == call_id for call in self.talk.pending):
                 self.talk.results[call_id] = Result(text=words.CALL_UNKNOWN, is_error=True)

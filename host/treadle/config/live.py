@@ -1,0 +1,85 @@
+"""The config as it stands now, kept up to date with its folder."""
+
+from __future__ import annotations
+
+import json
+import logging
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from urllib.parse import quote
+
+import anyio
+
+from treadle.config.folder import Config, ConfigFolder
+
+log = logging.getLogger(__name__)
+
+SHORTEST_SECRET = 8  # Hiding anything shorter would garble ordinary text.
+REDACTED = "[redacted]"
+SUBFOLDERS = ("servers.d", "agents.d", "triggers.d")
+RECHECK_MS = 1500
+
+
+class LiveConfig:
+    def __init__(self, folder: Path, environ: Mapping[str, str]) -> None:
+        self._files = ConfigFolder(folder, environ)
+        self.folder, self.environ = folder, self._files.environ
+        self.listeners: list[Callable[[Config], None]] = []
+        self._load()
+
+    def reload(self) -> None:
+        known = self.now.problems
+        self._load()
+        log.info("config reloaded")
+        for problem in self.now.problems:
+            if problem not in known:
+                log.error("%s", problem)
+        for listener in self.listeners:
+            listener(self.now)
+
+    def redact(self, text: str) -> str:
+        for secret in self._secrets:
+            text = text.replace(secret, REDACTED)
+        return text
+
+    async def watch(self) -> None:
+        from watchfiles import awatch
+
+        while True:
+            # The watch is for promptness. Comparing the files also catches what it cannot see: a folder that is
+            # made or replaced later, and a link whose target changes.
+            folders = [path for path in (self.folder, *(self.folder / name for name in SUBFOLDERS)) if path.is_dir()]
+            try:
+                async for _ in awatch(
+                    *folders, recursive=False, watch_filter=None, debounce=400, step=100,
+                    rust_timeout=RECHECK_MS, yield_on_timeout=True,
+                ):  # fmt: skip
+                    if self.refresh():
+                        break
+            except (OSError, RuntimeError) as error:  # Such as a machine that has run out of inotify watches.
+                log.debug("cannot watch %s: %s", self.folder, error)
+                await anyio.sleep(RECHECK_MS / 1000)
+                self.refresh()
+
+    def refresh(self) -> bool:
+        """Reload if any file has changed."""
+        if changed := self._stamps() != self._seen:
+            self.reload()
+        return changed
+
+    def _load(self) -> None:
+        self._seen = self._stamps()
+        self.now = self._files.load()
+        secrets = {secret for secret in self.now.secrets if len(secret) >= SHORTEST_SECRET}
+        spellings = {form for s in secrets for form in (s, json.dumps(s)[1:-1], quote(s, "", errors="replace"))}
+        self._secrets = sorted(spellings, key=len, reverse=True)
+
+    def _stamps(self) -> dict[Path, tuple[int, ...]]:
+        stamps: dict[Path, tuple[int, ...]] = {}
+        for path in (self.folder / "treadle.toml", *(p for name in SUBFOLDERS for p in self.folder.glob(f"{name}/*"))):
+            try:
+                stat = path.stat()
+            except OSError:
+                continue
+            stamps[path] = (stat.st_ino, stat.st_ctime_ns, stat.st_size)
+        return stamps

@@ -1,0 +1,135 @@
+"""The keys of treadle.toml and of an agent's file."""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from treadle.config.notify import Notify
+from treadle.config.providers import ModelSettings, ProviderSettings
+from treadle.core.budget import Budget, Dollars, Seconds
+from treadle.core.gates import Gates
+from treadle.core.policy import Verify
+from treadle.core.values import Setting
+
+
+def host_and_port(address: str) -> tuple[str, int]:
+    host, _, port = address.rpartition(":")
+    if not (host and port.isdecimal() and 0 < int(port) < 65536):
+        raise ValueError('give a host and a port, such as "127.0.0.1:8750"')
+    return host.strip("[]"), int(port)
+
+
+def _address(address: str) -> str:
+    host_and_port(address)
+    return address
+
+
+Address = Annotated[str, AfterValidator(_address)]
+
+
+class AgentBudget(Budget):
+    daily_usd: Dollars = 25.0
+
+
+class Clip(Setting):
+    tokens: Annotated[int, Field(ge=100, le=1_000_000)] = 2000
+
+
+class Hook(Setting):
+    when: Literal["before", "after"]
+    tool: str = "*"
+    command: Annotated[tuple[str, ...], Field(min_length=1)]
+    timeout_seconds: Seconds = 30
+
+
+class Sandbox(Setting):
+    enabled: bool = True
+    network: bool = False
+    read: tuple[str, ...] = ()
+    write: tuple[str, ...] = ()
+    memory_mb: Annotated[int, Field(ge=0)] = 0
+    processes: Annotated[int, Field(ge=16)] = 2048
+
+
+class Http(Setting):
+    private_hosts: tuple[str, ...] = ()
+    headers: dict[str, dict[str, str]] = Field(default={}, repr=False)
+
+
+class Agent(Setting):
+    model: str = "anthropic:claude-sonnet-5-6"
+    system: str | None = None
+    workspace: str | None = None
+    servers: tuple[str, ...] | None = None
+    concurrency: Annotated[int, Field(ge=1, le=10_000)] = 16
+    isolate: Literal["none", "clone"] = "none"
+    setup: str | None = None
+    finish: str | None = None
+    command_seconds: Seconds = 900
+    env: dict[str, str] = Field(default={}, repr=False)
+    delegate: bool = False
+    queue: str | None = None
+    budget: AgentBudget = Field(default_factory=AgentBudget)
+    clip: Clip = Field(default_factory=Clip)
+    gates: Gates = Field(default_factory=Gates)
+    hooks: tuple[Hook, ...] = ()
+    sandbox: Sandbox = Field(default_factory=Sandbox)
+    http: Http = Field(default_factory=Http)
+    verify: Verify | None = None
+    notify: tuple[Notify, ...] = ()
+
+
+class Webhooks(Setting):
+    listen: Address
+
+
+class Dashboard(Setting):
+    listen: Address
+    token: Annotated[str, Field(min_length=8)] | None = Field(default=None, repr=False)
+    url: str | None = None  # where people reach it, if that is through a proxy
+
+    @property
+    def base_url(self) -> str:
+        host, port = host_and_port(self.listen)
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+        return (self.url or f"http://{f'[{host}]' if ':' in host else host}:{port}").rstrip("/")
+
+
+class Cluster(Setting):
+    postgres: str = Field(repr=False)
+    temporal: Address = "127.0.0.1:7233"
+    namespace: str = "default"
+    queues: tuple[str, ...] = ("default",)  # that this node serves
+    api_key: str | None = Field(default=None, repr=False)
+    tls: bool = False
+    tls_ca: str | None = None
+    tls_cert: str | None = None
+    tls_key: str | None = None
+    takeover_seconds: Annotated[float, Field(ge=2, le=3600)] = 15
+
+    @model_validator(mode="after")
+    def _a_whole_identity(self) -> Self:
+        if bool(self.tls_cert) != bool(self.tls_key):
+            raise ValueError("give both tls_cert and tls_key, or neither")
+        return self
+
+
+class Retention(Setting):
+    days: Annotated[float, Field(ge=0, le=36_500)] = 30  # 0 keeps everything
+
+
+class Settings(Agent):
+    """treadle.toml: what every agent starts from, and the daemon's own keys."""
+
+    providers: dict[str, ProviderSettings] = {}
+    models: dict[str, ModelSettings] = {}
+    webhooks: Webhooks | None = None
+    dashboard: Dashboard | None = None
+    cluster: Cluster | None = None
+    retention: Retention = Field(default_factory=Retention)
+    socket_group: str | None = None
+    queue_limit: Annotated[int, Field(ge=1)] = 10_000
+    drain_seconds: Annotated[float, Field(ge=0, le=3600)] = 30
+    outage_seconds: Seconds = 6 * 3600

@@ -1,0 +1,151 @@
+"""Dispatch on one machine: start what is due, fairly, within the limits on concurrency."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import time
+from collections import Counter
+from dataclasses import dataclass
+
+import anyio
+from anyio.abc import TaskGroup
+
+from treadle.errors import Unavailable
+from treadle.running.parts import Parts
+from treadle.running.runner import Runner
+from treadle.store import control, queue
+from treadle.store.database import Row, Tx
+from treadle.store.queue import Claim
+
+log = logging.getLogger(__name__)
+
+# This process's own changes wake it at once. The polls are for what other processes do.
+BUSY_POLL_SECONDS = 0.5
+IDLE_POLL_SECONDS = 5.0
+STALLED_SECONDS = 60
+
+
+@dataclass(frozen=True, slots=True)
+class Survey:
+    lanes: list[list[Row]]
+    next_due: float | None
+    next_expiry: float | None
+    cancelling: list[str]
+
+
+class LocalDispatch:
+    def __init__(self, parts: Parts, runner: Runner, foreground: bool) -> None:
+        """In the foreground, only tasks that are pinned to this process run, and a store that is away is fatal."""
+        self._parts, self._runner = parts, runner
+        self._pin = parts.owner.id if foreground else None
+        self._running: dict[Claim, Row] = {}
+        self._served: dict[str, float] = {}
+        self._wake = asyncio.Event()
+        self._caps_changed = True
+        self._last_round = time.monotonic()
+        parts.store.listeners.append(self._on_change)
+        parts.config.listeners.append(lambda _: self._on_reload())
+
+    async def run(self) -> None:
+        away = False
+        async with anyio.create_task_group() as runs:
+            while True:
+                self._wake.clear()
+                try:
+                    pause, away = await self._round(runs), False
+                except Unavailable as error:
+                    if self._pin:
+                        raise
+                    if not away:
+                        log.error("%s", error)
+                    pause, away = 1.0, True
+                self._last_round = time.monotonic()
+                with anyio.move_on_after(pause):
+                    await self._wake.wait()
+
+    async def drain(self, grace_seconds: float) -> None:
+        for seconds in (grace_seconds, 10):
+            with anyio.move_on_after(seconds):
+                while self._running:
+                    await anyio.sleep(0.02)
+            self._runner.cut()
+
+    def healthy(self) -> bool:
+        return time.monotonic() - self._last_round < STALLED_SECONDS
+
+    def wake(self) -> None:
+        self._wake.set()
+
+    def _on_change(self, task_id: str, status: str) -> None:
+        if status == "cancelling":
+            self._runner.cut(task_id)
+        elif status != "running":
+            self.wake()
+
+    def _on_reload(self) -> None:
+        self._caps_changed = True
+        self.wake()
+
+    async def _round(self, runs: TaskGroup) -> float:
+        """Start what can start, and return how long to sleep."""
+        store = self._parts.store
+        if self._caps_changed:
+            self._caps_changed = False
+            await store.write(queue.wake, "daily_usd", self._pin)
+        free = self._parts.config.now.settings.concurrency - len(self._running)
+        survey = await store.read(_survey, 0 if self._parts.draining else free, self._pin)
+        for task_id in survey.cancelling:
+            self._runner.cut(task_id)
+        if survey.next_expiry and survey.next_expiry <= time.time():
+            await store.write(control.expire)
+        while not self._parts.draining and (task := self._fairest(survey.lanes)):
+            claim = Claim(task["id"], task["generation"], attempt=1)
+            if claim not in self._running:
+                self._running[claim], self._served[task["lane"]] = task, time.monotonic()
+                runs.start_soon(self._advance, claim)
+        waits = [at - time.time() for at in (survey.next_due, survey.next_expiry) if at]
+        return min([BUSY_POLL_SECONDS if self._running or self._pin else IDLE_POLL_SECONDS, *waits])
+
+    def _fairest(self, lanes: list[list[Row]]) -> Row | None:
+        """Take from the source with the fewest tasks running. Triggers always leave one worker for people."""
+        config, running = self._parts.config.now, self._running.values()
+        ceiling = config.settings.concurrency
+        if len(running) >= ceiling or not any(lanes):
+            return None
+        by_agent = Counter(task["agent"] for task in running)
+        by_source = Counter(task["trigger_name"] for task in running)
+
+        def has_room(task: Row) -> bool:
+            if task["trigger_name"] and len(running) - by_source[None] >= max(ceiling - 1, 1):
+                return False
+            return by_agent[task["agent"]] < config.agents.get(task["agent"], config.settings).concurrency
+
+        def turn(lane: list[Row]) -> tuple[int, float]:
+            return by_source[lane[0]["trigger_name"]], self._served.get(lane[0]["lane"], 0.0)
+
+        lane = min((lane for lane in lanes if lane and has_room(lane[0])), key=turn, default=None)
+        return lane.pop(0) if lane else None
+
+    async def _advance(self, claim: Claim) -> None:
+        try:
+            while True:
+                try:
+                    await self._runner.advance(claim)
+                    return
+                except Unavailable:
+                    if self._pin:
+                        raise
+                # The task may be marked as running here, so nobody else would take it up.
+                await anyio.sleep(1)
+                claim_again = Claim(claim.task_id, claim.generation, claim.attempt + 1)
+                self._running[claim_again] = self._running.pop(claim)
+                claim = claim_again
+        finally:
+            del self._running[claim]
+            self.wake()
+
+
+def _survey(tx: Tx, free: int, pin: str | None) -> Survey:
+    lanes, next_due = queue.due(tx, free, pin) if free > 0 else ([], None)
+    return Survey(lanes, next_due, control.next_expiry(tx), queue.cancelling(tx))

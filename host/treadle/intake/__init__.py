@@ -1,0 +1,1 @@
+"""The ways in: the API, webhooks, schedules and file triggers."""

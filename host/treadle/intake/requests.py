@@ -1,0 +1,65 @@
+"""What callers may ask for, and its limits."""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field, JsonValue
+
+from treadle.core.budget import Count, Dollars, Seconds
+from treadle.core.values import Json, Setting
+
+MAX_PROMPT_BYTES = 1_000_000
+
+
+def _prompt(text: str) -> str:
+    if not text.strip():
+        raise ValueError("it is empty; say what the agent should do")
+    if (size := len(text.encode())) > MAX_PROMPT_BYTES:
+        raise ValueError(
+            f"it has {size:,} bytes, over the limit of {MAX_PROMPT_BYTES:,}; put long text in a file in the workspace"
+        )
+    return text
+
+
+Prompt = Annotated[str, Field(min_length=1), AfterValidator(_prompt)]
+Name = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f]*$")]
+
+
+class Limits(Setting):
+    """A task's own budget. What is left out comes from its agent."""
+
+    steps: Count | None = None
+    tokens: Count | None = None
+    usd: Dollars | None = None
+    seconds: Seconds | None = None
+    output_tokens: Count | None = None
+
+
+def given(limits: Limits | None) -> Json:
+    return limits.model_dump(exclude_none=True) if limits else {}
+
+
+class NewTask(Setting):
+    prompt: Prompt
+    agent: Name | None = None
+    model: Name | None = None
+    budget: Limits | None = None
+
+
+class Resume(Setting):
+    message: Prompt | None = None
+    budget: Limits | None = None
+
+
+class Decision(Setting):
+    decision: Literal["approve", "deny"]
+    reason: Annotated[str, Field(max_length=4000)] | None = None
+    always: bool = Field(default=False, description="Approve this tool for the rest of this task.")
+    answer: dict[str, JsonValue] | None = Field(default=None, description="For an approval that has a form.")
+
+
+class Explain(Setting):
+    tool: Name
+    arguments: dict[str, JsonValue] = {}
+    agent: Name | None = None

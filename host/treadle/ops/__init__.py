@@ -1,0 +1,1 @@
+"""Living as a service: systemd, logs, metrics, notifications and upkeep."""

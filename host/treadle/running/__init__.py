@@ -1,0 +1,1 @@
+"""One run of one task in the real world: what stands behind the loop's ports."""

@@ -1,0 +1,31 @@
+"""What every task of a process shares."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from treadle.config.live import LiveConfig
+from treadle.models.registry import Models
+from treadle.places import Places
+from treadle.running.feed import Feed
+from treadle.store.database import Store
+from treadle.store.outputs import Outputs
+from treadle.store.owners import Owner
+from treadle.tools.supervisor import Supervisor
+
+
+@dataclass
+class Parts:
+    places: Places
+    config: LiveConfig
+    store: Store
+    outputs: Outputs
+    owner: Owner
+    models: Models
+    supervisor: Supervisor
+    feed: Feed = field(default_factory=Feed)
+    draining: bool = False
+
+    async def reap(self) -> None:
+        if not self.config.now.settings.cluster:  # There, Temporal notices deaths.
+            await self.owner.reap(self.store)

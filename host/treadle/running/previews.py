@@ -1,0 +1,51 @@
+"""What a person is shown of a call that waits for them: the command, the diff or the request, whole."""
+
+from __future__ import annotations
+
+import difflib
+import json
+from pathlib import Path
+
+from treadle.core.values import Call
+from treadle_servers.protection import Reach
+from treadle_servers.settings import Confinement
+
+MAX_DIFFED_BYTES = 300_000
+
+
+def preview(call: Call, confinement: Confinement) -> str:
+    # A drop-in may stand in for a built-in server, so a short form is used only if it leaves no argument out.
+    match call.name, call.arguments:
+        case "shell__run", {"command": str(command), **rest} if rest.keys() <= {"timeout_seconds"}:
+            return f"$ {command}"
+        case "fs__write", {"path": str(path), "content": str(content), **rest} if not rest:
+            return _diff(path, _current(confinement, path), content)
+        case "fs__edit", {"path": str(path), "old": str(old), "new": str(new), **rest} if not rest:
+            text = _current(confinement, path)
+            return _diff(path, text, text.replace(old, new)) if text.count(old) == 1 else _diff(path, old, new)
+        case "http__get", {"url": str(url), **rest} if not rest:
+            return f"GET {url}"
+        case "http__send", {"method": str(method), "url": str(url), **rest} if rest.keys() <= {"headers", "body"}:
+            if isinstance(headers := rest.get("headers") or {}, dict):
+                lines = [f"{method} {url}", *(f"{name}: {value}" for name, value in headers.items())]
+                return "\n".join([*lines, "", str(rest.get("body") or "")]).strip()
+    return json.dumps(call.arguments, indent=2, ensure_ascii=False)
+
+
+def _current(confinement: Confinement, path: str) -> str:
+    try:
+        reach = Reach.of(confinement)
+        real = Path(reach.workspace, path).resolve()
+        visible = real.is_relative_to(reach.workspace) and not reach.hides(real) and real.is_file()
+        if visible and real.stat().st_size > MAX_DIFFED_BYTES:
+            return f"({real.stat().st_size:,} bytes, too many to compare)\n"
+        return real.read_text("utf-8", "replace") if visible else ""
+    except (OSError, ValueError, RuntimeError):
+        return ""
+
+
+def _diff(path: str, old: str, new: str) -> str:
+    lines = difflib.unified_diff(
+        old.split("\n") if old else [], new.split("\n") if new else [], path, path, lineterm=""
+    )
+    return "\n".join(lines).removesuffix("\n+").removesuffix("\n ") or f"{path}: written empty or unchanged"

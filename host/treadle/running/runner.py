@@ -1,0 +1,97 @@
+"""Owning one run of a task, from its claim until it stops, parks or is cut."""
+
+from __future__ import annotations
+
+import logging
+import math
+import random
+from collections.abc import Callable
+from typing import Literal
+
+import anyio
+
+from treadle.core import events as ev
+from treadle.core.loop import advance
+from treadle.core.state import State
+from treadle.errors import Unavailable
+from treadle.running.parts import Parts
+from treadle.running.terms import caps_of
+from treadle.running.world import RealWorld
+from treadle.store import queue
+from treadle.store.appending import Damaged, bodies, task_row
+from treadle.store.database import Tx
+from treadle.store.journal import Fenced, Purse, StoredJournal
+from treadle.store.queue import Claim
+
+log = logging.getLogger(__name__)
+
+MAX_WAITS_FOR_ROOM = 40  # about a minute, and then the worker goes to another task
+
+Observer = Callable[[State, ev.Event], None]
+
+
+class Runner:
+    def __init__(self, parts: Parts, store_patience_seconds: float = math.inf) -> None:
+        self._parts, self._patience = parts, store_patience_seconds
+        self._runs: dict[Claim, anyio.CancelScope] = {}
+        self.observers: list[Observer] = []  # told of each event that a run here folds
+
+    async def advance(self, claim: Claim) -> bool:
+        """False if the task could not be claimed. Raises Unavailable if the store is away."""
+        store = self._parts.store
+        why: Literal["crash", "shutdown"] = "shutdown"
+        with anyio.CancelScope() as self._runs[claim]:
+            try:
+                lines = await store.submit(lambda tx: _claim(tx, claim, self._parts.owner.id), flush=False)
+                if lines is None:
+                    return False
+                await self._run(claim, lines)
+                return True
+            except Fenced:
+                log.warning("task %s was taken over; this run has stopped", claim.task_id)
+                return True
+            except Exception as error:
+                if isinstance(error, Unavailable) and not isinstance(error, Damaged):
+                    raise
+                log.exception("task %s: its run crashed", claim.task_id)
+                why = "crash"
+            finally:
+                del self._runs[claim]
+        await store.write(queue.give_up, claim, why)
+        return True
+
+    def cut(self, task_id: str | None = None) -> None:
+        """End one task's run, or all, at once. The journal says whether that cancels the task or requeues it."""
+        for claim, scope in self._runs.items():
+            if task_id in (None, claim.task_id):
+                scope.cancel()
+
+    async def _run(self, claim: Claim, lines: list[str]) -> None:
+        parts, waits = self._parts, 0
+
+        async def settled() -> bool:
+            nonlocal waits
+            waits += 1
+            await anyio.sleep(min(0.02 * 1.5**waits, 2) * random.uniform(0.5, 1))
+            if waits % 5 == 0:
+                await parts.reap()  # The reservations in the way may be a dead process's.
+            return waits < MAX_WAITS_FOR_ROOM
+
+        def observe(event: ev.Event) -> None:
+            nonlocal waits
+            waits = 0
+            for observer in self.observers:
+                observer(journal.state, event)
+
+        purse = Purse(lambda task: caps_of(parts.config.now, task), settled)
+        journal = StoredJournal(parts.store, claim, lines, purse, self._patience)
+        journal.observe = observe
+        observe(ev.RunStarted())
+        try:
+            await advance(journal, RealWorld(parts, journal))
+        except ExceptionGroup as group:  # From reads that ran side by side.
+            raise group.exceptions[0] from None
+
+
+def _claim(tx: Tx, claim: Claim, owner: str) -> list[str] | None:
+    return bodies(tx, task_row(tx, claim.task_id)) if queue.claim(tx, claim, owner) else None

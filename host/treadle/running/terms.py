@@ -1,0 +1,124 @@
+"""The terms that a task runs on under the current config: its gates, its servers and how they are confined."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path, PurePath
+
+from treadle.config.folder import Config
+from treadle.config.server_entry import ServerEntry
+from treadle.config.settings import Agent, Hook, host_and_port
+from treadle.core.clip import BYTES_PER_TOKEN
+from treadle.core.events import TaskCreated
+from treadle.core.gates import Gates
+from treadle.core.policy import Policy
+from treadle.core.price import nano
+from treadle.places import SYSTEM_SOCKET, Places
+from treadle.store.ledger import Cap
+from treadle.tools.supervisor import Scope
+from treadle_servers import sandbox
+from treadle_servers.definitions import TOOLS
+from treadle_servers.settings import SETTINGS_VARIABLE, Confinement, HttpAccess
+
+BUILT_IN_TIMEOUTS = {"fs": 300, "shell": 3700, "http": 300}  # each above the server's own
+
+
+@dataclass(frozen=True)
+class Terms:
+    agent: Agent
+    policy: Policy
+    hooks: tuple[Hook, ...]
+    scope: Scope
+
+
+def terms_of(config: Config, places: Places, task: TaskCreated) -> Terms:
+    return terms(config, places, (*task.ancestors, task.agent), task.workspace, task.allow, task.untrusted)
+
+
+@lru_cache(maxsize=256)
+def terms(
+    config: Config,
+    places: Places,
+    lineage: tuple[str, ...],
+    workspace: str,
+    allow: tuple[str, ...] = (),
+    untrusted: bool = False,
+) -> Terms:
+    """A sub-agent is held to the gates, hooks and servers of every agent above it, in the outermost one's sandbox."""
+    agents = [config.agent(name) for name in lineage]
+    root, own = agents[0], agents[-1]
+    confinement = _confinement(root, agents, places, workspace)
+    policy = Policy(
+        gates=tuple(agent.gates.model_copy(update={"allow": agent.gates.allow + allow}) for agent in agents),
+        clip_tokens=own.clip.tokens,
+        unsandboxed=sandbox.problem() if root.sandbox.enabled else None,
+        commands=tuple(name for name in ("setup", "finish") if len(agents) == 1 and getattr(own, name)),
+        agents=tuple(config.agents),
+        patience_seconds=config.settings.outage_seconds,
+    )
+    listeners = (config.settings.webhooks, config.settings.dashboard)
+    ports = tuple(host_and_port(listener.listen)[1] for listener in listeners if listener)
+    access = HttpAccess(root.http.private_hosts, root.http.headers, ports)
+    builtins = (_built_in("fs", confinement), _built_in("shell", confinement), _built_in("http", access))
+    lists = [agent.servers for agent in agents if agent.servers is not None]
+    if untrusted and root.servers is None:  # Strangers reach a drop-in only where `servers` names it.
+        lists.append(tuple(name for name in TOOLS if name not in config.servers.entries))
+    names = tuple(name for name in lists[0] if all(name in others for others in lists)) if lists else None
+    hooks = tuple(dict.fromkeys(hook for agent in agents for hook in agent.hooks))
+    return Terms(own, policy, hooks, Scope(workspace, builtins, names, confinement))
+
+
+def caps_of(config: Config, task: TaskCreated) -> list[Cap]:
+    payer = (*task.ancestors, task.agent)[0]
+    ceiling, own = config.settings.budget.daily_usd, config.agent(payer).budget.daily_usd
+    caps = [Cap(nano(ceiling))] + ([Cap(nano(own), agent=payer)] if own < ceiling else [])
+    trigger = config.triggers.get(task.trigger or "")
+    if trigger and trigger.daily_usd is not None:
+        caps.append(Cap(nano(trigger.daily_usd), trigger=task.trigger))
+    return caps
+
+
+def configured_path(places: Places, path: str) -> Path:
+    """A relative path in the config means one in the config folder."""
+    return (places.config / Path(path).expanduser()).resolve()
+
+
+def _confinement(root: Agent, agents: Sequence[Agent], places: Places, workspace: str) -> Confinement:
+    usual = Places.find()
+    own = (places.config, places.state, places.socket, places.clones, usual.config, usual.state, SYSTEM_SOCKET.parent)
+    return Confinement(
+        workspace=workspace,
+        hidden=tuple(dict.fromkeys([*map(str, own), "/run/credentials"])),
+        unprotected=tuple(sorted(set.intersection(*(_named_instructions(a.gates, workspace) for a in agents)))),
+        sandbox=root.sandbox.enabled,
+        network=root.sandbox.network,
+        read=tuple(str(configured_path(places, path)) for path in root.sandbox.read),
+        write=tuple(str(configured_path(places, path)) for path in root.sandbox.write),
+        page_bytes=agents[-1].clip.tokens * BYTES_PER_TOKEN * 7 // 8,
+        approved_unsandboxed=True,  # The gate asks a person about each such command.
+        memory_mb=root.sandbox.memory_mb,
+        processes=root.sandbox.processes,
+    )
+
+
+def _named_instructions(gates: Gates, workspace: str) -> set[str]:
+    """Instruction files that a rule names outright. A rule for the folder around them does not count."""
+    matchers = (matcher for rule in gates.rules if rule.verdict != "deny" for matcher in rule.where.values())
+    paths = (PurePath(workspace, text) for m in matchers if isinstance(text := m.under or m.equals, str))
+    named = (path.relative_to(workspace) for path in paths if path.is_relative_to(workspace))
+    return {str(path) for path in named if path.name in ("AGENTS.md", "CLAUDE.md") or "skills" in path.parts}
+
+
+def _built_in(name: str, settings: Confinement | HttpAccess) -> ServerEntry:
+    return ServerEntry(
+        name=name,
+        command=sys.executable,
+        args=("-P", "-m", f"treadle_servers.{name}"),
+        env={SETTINGS_VARIABLE: settings.to_json()},
+        cwd="/",
+        call_timeout_seconds=BUILT_IN_TIMEOUTS[name],
+        known_tools=TOOLS[name],
+    )

@@ -1,0 +1,126 @@
+"""The loop's World, made of real models, MCP servers, files and commands."""
+
+from __future__ import annotations
+
+import logging
+import os
+from pathlib import Path, PurePath
+from typing import Literal
+
+import anyio.to_thread
+
+from treadle.core import events as ev
+from treadle.core.clip import room_for_result
+from treadle.core.delegation import MAX_DEPTH
+from treadle.core.gates import Verdict
+from treadle.core.model import Model
+from treadle.core.own_tools import DELEGATE, READ_OUTPUT, READ_SKILL, split_offer
+from treadle.core.policy import Policy, Verify
+from treadle.core.tools import Answer, InputNeeded, Lost, Outcome
+from treadle.core.values import Call, Result, ToolSpec
+from treadle.errors import TreadleError
+from treadle.running import clones, hooks, instructions, previews, verifier
+from treadle.running.commands import run_task_command
+from treadle.running.parts import Parts
+from treadle.running.terms import Terms, terms_of
+from treadle.store.journal import StoredJournal
+
+log = logging.getLogger(__name__)
+
+
+class RealWorld:
+    def __init__(self, parts: Parts, journal: StoredJournal) -> None:
+        self._parts, self._journal, self._task = parts, journal, journal.state.task
+        self._redact = parts.config.redact
+
+    @property
+    def draining(self) -> bool:
+        return self._parts.draining
+
+    @property
+    def _terms(self) -> Terms:
+        return terms_of(self._parts.config.now, self._parts.places, self._task)
+
+    def policy(self) -> Policy:
+        return self._terms.policy
+
+    def model(self, name: str) -> Model:
+        return self._parts.models.get(name)
+
+    def resolve(self, path: str) -> PurePath:
+        return resolve(self._task.workspace, path)
+
+    def show(self, kind: Literal["text", "progress"], text: str) -> None:
+        self._parts.feed.tell(self._task.id, {"type": f"live_{kind}", "after": self._journal.seq, "text": text})
+
+    async def prepare(self) -> ev.TaskPrepared:
+        task, parts = self._task, self._parts
+        await clones.ensure(task)
+        agent, scope = self._terms.agent, self._terms.scope
+        if not Path(task.workspace).is_dir():
+            raise TreadleError(f"The workspace {task.workspace} is not a folder. Create it, then resume the task.")
+        model = parts.models.info(task.model or agent.model)
+        catalog = await parts.supervisor.catalog(scope)
+        offered, deferred = split_offer(catalog.tools)
+        guide = instructions.gather(scope.confinement, parts.places.config)
+        own = [READ_OUTPUT] * bool(offered or agent.delegate) + [READ_SKILL] * bool(guide.skills)
+        own += [DELEGATE] * (agent.delegate and len(task.ancestors) < MAX_DEPTH)
+        verify = verifier.for_task(task, agent)
+        return ev.TaskPrepared(
+            model=model,
+            system=self._redact(instructions.system_prompt(agent.system, guide, catalog.instructions, deferred)),
+            tools=(*offered, *own),
+            deferred=deferred,
+            verify=verify,
+            judge=parts.models.info(verify.model or model.name) if verify and verify.rubric else None,
+            protected=await verifier.fingerprints(task.workspace, verify.protect) if verify else {},
+            warnings=(*catalog.warnings, *guide.warnings),
+        )
+
+    async def command(self, name: ev.CommandName) -> ev.CommandFinished:
+        return await run_task_command(self._parts, self._journal.state, self._terms.agent, name)
+
+    async def screen(self, call: Call) -> Verdict | None:
+        return await hooks.before(self._parts, self._terms, self._task, call)
+
+    async def preview(self, call: Call) -> str:
+        return self._redact(await anyio.to_thread.run_sync(previews.preview, call, self._terms.scope.confinement))
+
+    async def call(self, tool: ToolSpec, call: Call, answer: Answer | None) -> Outcome:
+        parts, terms, state = self._parts, self._terms, self._journal.state
+        assert state.prepared
+        outcome: Outcome
+        if tool == READ_OUTPUT:
+            room = room_for_result(terms.policy.clip_tokens, len(state.talk.calls), state.prepared.model.context_window)
+            outcome = await parts.outputs.read(self._task.id, room, **call.arguments)
+        elif tool == READ_SKILL:
+            outcome = instructions.read_skill(terms.scope.confinement, parts.places.config, **call.arguments)
+        else:
+            outcome = await parts.supervisor.call(
+                terms.scope, tool, call.arguments, answer=answer,
+                on_progress=lambda text: self.show("progress", self._redact(f"{tool.name}: {text}")),
+            )  # fmt: skip
+        if isinstance(outcome, Lost):
+            return Lost(self._redact(outcome.why))
+        if isinstance(outcome, InputNeeded):
+            return outcome.model_copy(update={"message": self._redact(outcome.message)})
+        clean = Result(text=self._redact(outcome.text), is_error=outcome.is_error, images=outcome.images)
+        return await hooks.after(parts, terms, self._task, call, clean)
+
+    async def keep(self, output_id: str, text: str) -> ev.Clipped:
+        try:
+            return await self._parts.outputs.keep(self._task.id, output_id, text)
+        except OSError as error:  # The call has run, so its clipped result must still be recorded.
+            log.error("task %s: cannot save %s: %s", self._task.id, output_id, error)
+            return ev.Clipped(id=output_id, size=len(text), path=f"(nowhere: {error.strerror})", digest=output_id)
+
+    async def inspect(self, verify: Verify) -> ev.Checked:
+        assert self._journal.state.prepared
+        checked = await verifier.inspect(verify, self._terms.scope.confinement, self._journal.state.prepared.protected)
+        return checked.model_copy(update={"detail": self._redact(checked.detail)})
+
+
+def resolve(workspace: str, path: str) -> PurePath:
+    if path.startswith("~"):
+        raise ValueError("some tools expand ~ and others do not")
+    return PurePath(os.path.realpath(PurePath(workspace, path)))

@@ -1,0 +1,150 @@
+"""Appending events. Every other table is brought up to date from them, in the same transaction."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Iterable
+from typing import Any
+
+from treadle.core import events as ev
+from treadle.core.delegation import report
+from treadle.core.state import State, fold
+from treadle.core.stopping import cancelled
+from treadle.errors import NotFound, Unavailable
+from treadle.store import ledger
+from treadle.store.database import Row, Tx
+
+PROMPT_PREVIEW = 500
+
+
+def task_row(tx: Tx, task_id: str) -> Row:
+    if row := tx.one("SELECT * FROM tasks WHERE id = ?", task_id):
+        return row
+    raise NotFound(f"There is no task {task_id}. `treadle list` shows those that there are.")
+
+
+def bodies(tx: Tx, task: Row, after: int = 0, limit: int = 2**31) -> list[str]:
+    sql = "SELECT body FROM events WHERE task = ? AND seq > ? ORDER BY seq LIMIT ?"
+    return [row["body"] for row in tx.all(sql, task["n"], after, limit)]
+
+
+def decode(lines: Iterable[str]) -> list[ev.Event]:
+    try:
+        return [ev.EVENT.validate_json(line) for line in lines]
+    except ValueError as error:
+        cause = " ".join(str(error).split())[:200]
+        raise Damaged(f"A journal cannot be read ({cause}). If a newer Treadle wrote it, upgrade.") from error
+
+
+class Damaged(Unavailable):
+    """Trying again will not help."""
+
+
+def state_of(tx: Tx, task: Row) -> State:
+    return fold(decode(bodies(tx, task)))
+
+
+def create(tx: Tx, task: ev.TaskCreated, pinned: str | None) -> None:
+    tx.run(
+        "INSERT INTO tasks (id, agent, trigger_name, parent, payer, lane, task_key, prompt, workspace, model, budget,"
+        " status, created_at, updated_at, pinned) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 'queued', ?, ?, ?)",
+        *(task.id, task.agent, task.trigger, task.parent, (*task.ancestors, task.agent)[0]),
+        f"{task.trigger or ''}/{task.agent}",
+        *(_text(task.key), _text(task.prompt[:PROMPT_PREVIEW]), task.workspace, task.model),
+        *(task.budget.model_dump_json(), task.at, task.at, pinned),
+    )
+    append(tx, task_row(tx, task.id), task)
+
+
+def append(tx: Tx, before: Row, *events: ev.Event, **columns: object) -> None:
+    """`before` must be the task's row as it stands."""
+    task: dict[str, Any] = {**before, **columns, "updated_at": time.time()}
+    for event in events:
+        task["seq"] += 1
+        tx.run("INSERT INTO events VALUES (?, ?, ?)", task["n"], task["seq"], event.model_dump_json())
+        _project(tx, task, event)
+    changes = {column: value for column, value in task.items() if value != before[column]}
+    tx.run(f"UPDATE tasks SET {' = ?, '.join(changes)} = ? WHERE n = ?", *changes.values(), task["n"])
+    tx.changed[task["id"]] = "cancelling" if task["cancelling"] else task["status"]
+    if isinstance(events[-1], ev.Stopped):
+        _tell_others(tx, task, events[-1])
+
+
+def cancel(tx: Tx, task: Row) -> None:
+    if task["status"] == "running":
+        append(tx, task, ev.CancelRequested())
+    elif task["status"] != "cancelled":
+        append(tx, task, ev.CancelRequested(), cancelled(state_of(tx, task)))
+
+
+def _project(tx: Tx, task: dict[str, Any], event: ev.Event) -> None:
+    match event:
+        case ev.ModelCalled():
+            ledger.reserve(tx, task, event)
+        case ev.ModelReplied(charge=charge) | ev.ModelFailed(charge=charge):
+            ledger.settle(tx, task["id"], charge)
+            _add_usage(task, charge.steps, charge.usage.total, charge.nano_usd)
+            task["estimated"] |= charge.estimated
+        case ev.TaskCreated() | ev.RunCut():
+            _queue(task, None, time.time())
+        case ev.RunStarted():
+            task.update(status="running", reason=None, not_before=None)
+        case ev.TaskPrepared():
+            task["model"] = event.model.name
+        case ev.Held():
+            _queue(task, event.reason, event.until)
+        case ev.Stopped():
+            verified = None if event.verified is None else int(event.verified)
+            task.update(status=event.status, reason=_text(event.reason), result=_text(event.result), verified=verified)
+            task.update(owner=None, not_before=None, cancelling=0)
+        case ev.CancelRequested():
+            task["cancelling"] = 1
+        case ev.Resumed():
+            task["budget"] = event.budget.model_dump_json() if event.budget else task["budget"]
+            if task["status"] not in ("running", "waiting"):
+                _queue(task, None, time.time())
+        case ev.ApprovalRequested():
+            sql = "INSERT INTO approvals (id, task_id, request, created_at, expires_at) VALUES (?, ?, ?, ?, ?)"
+            tx.run(sql, event.id, task["id"], event.model_dump_json(), event.at, event.expires_at)
+        case ev.ApprovalDecided():
+            tx.run("UPDATE approvals SET decision = ?, decided_by = ? WHERE id = ?", event.decision, event.by, event.id)
+            if task["status"] == "waiting":
+                _queue(task, None, time.time())
+        case ev.ChildStarted():
+            create(tx, event.child, task["pinned"])
+        case ev.ChildEnded():
+            _add_usage(task, event.steps, event.tokens, event.nano_usd)
+            if task["status"] == "queued":
+                _queue(task, None, time.time())
+
+
+def _queue(task: dict[str, Any], reason: str | None, not_before: float | None) -> None:
+    # A new generation fences out whoever ran the last one.
+    task.update(status="queued", reason=_text(reason), not_before=not_before, result=None, verified=None)
+    task.update(owner=None, generation=task["generation"] + 1, attempt=0)
+
+
+def _add_usage(task: dict[str, Any], steps: int, tokens: int, nano_usd: int) -> None:
+    task.update(steps=task["steps"] + steps, tokens=task["tokens"] + tokens, nano_usd=task["nano_usd"] + nano_usd)
+
+
+def _tell_others(tx: Tx, task: Row, stopped: ev.Stopped) -> None:
+    for notice in tx.notices(task):
+        tx.run("INSERT INTO outbox (payload, created_at) VALUES (?, ?)", json.dumps(notice), time.time())
+    if stopped.status == "waiting":
+        return
+    tx.run("UPDATE approvals SET decision = 'withdrawn' WHERE task_id = ? AND decision IS NULL", task["id"])
+    if task["parent"]:
+        parent = task_row(tx, task["parent"])
+        if task["id"] in state_of(tx, parent).children:
+            append(tx, parent, report(state_of(tx, task), stopped))
+    if stopped.reason != "interrupted":  # Then the whole family is stopping, each for itself.
+        for child in tx.all("SELECT * FROM tasks WHERE parent = ?", task["id"]):
+            if child["status"] not in ev.ENDED:
+                cancel(tx, child)
+
+
+def _text(value: str | None) -> str | None:
+    """Postgres cannot hold NUL in a text column. The journal keeps the exact text."""
+    return value and value.replace("\0", "\ufffd")

@@ -1,0 +1,83 @@
+"""What a person can do to a task from outside: cancel it, resume it, or decide an approval."""
+
+from __future__ import annotations
+
+import time
+
+from treadle.core import events as ev
+from treadle.core.budget import Budget
+from treadle.core.schemas import violations
+from treadle.core.values import Json
+from treadle.errors import Conflict, TreadleError
+from treadle.store import appending
+from treadle.store.appending import append, task_row
+from treadle.store.database import Row, Tx
+from treadle.store.views import find, find_approval
+
+FLAGS = {"steps": "--max-steps", "tokens": "--max-total-tokens", "usd": "--max-usd", "seconds": "--max-seconds"}
+
+
+def cancel(tx: Tx, prefix: str) -> Row:
+    task = find(tx, prefix)
+    if task["status"] in ("done", "failed"):
+        raise Conflict(f"Task {task['id']} has already ended as {task['status']}, so there is nothing to cancel.")
+    appending.cancel(tx, task)
+    return task_row(tx, task["id"])
+
+
+def resume(tx: Tx, prefix: str, message: str | None, limits: Json, pin: str | None = None) -> Row:
+    """`limits` are new totals. With `pin`, that foreground process takes the task, unless another is running it."""
+    task = find(tx, prefix)
+    name, status = f"Task {task['id']}", task["status"]
+    if status in ev.ENDED and task["parent"]:
+        raise Conflict(f"{name} was delegated and has reported back. Resume its parent, {task['parent']}.")
+    if status == "done" and not message:
+        raise Conflict(f"{name} is done. Give --message to add a turn.")
+    if status == "escalated" and task["reason"] in FLAGS and not limits:
+        raise Conflict(f"{name} has used its budget. Give a new total with {FLAGS[task['reason']]}.")
+    if message or limits or status in ev.ENDED:
+        budget = Budget.model_validate_json(task["budget"]).model_copy(update=limits) if limits else None
+        append(tx, task, ev.Resumed(message=message, budget=budget))
+    if pin:
+        _pin_family(tx, task["id"], pin)
+        tx.changed[task["id"]] = task_row(tx, task["id"])["status"]
+    return task_row(tx, task["id"])
+
+
+def decide(tx: Tx, decided: ev.ApprovalDecided) -> Row:
+    """`decided.id` may be a prefix. An approval is decided once, however many try."""
+    approval = find_approval(tx, decided.id)
+    if approval["decision"]:
+        by = f" by {approval['decided_by']}" if approval["decided_by"] else ""
+        raise Conflict(f"Approval {approval['id']} is closed: {approval['decision']}{by}.")
+    if approval["expires_at"] and approval["expires_at"] <= time.time():
+        raise Conflict(f"Approval {approval['id']} has expired. The model may ask again.")
+    needed = ev.ApprovalRequested.model_validate_json(approval["request"]).input
+    if needed and decided.decision == "approve":
+        fields = needed.form.get("properties", {})
+        answer = {key: field["default"] for key, field in fields.items() if "default" in field} | (decided.answer or {})
+        if faults := violations(needed.form, answer):
+            raise TreadleError(f"The answer does not fit the server's form: {'; '.join(faults.splitlines())}")
+        decided = decided.model_copy(update={"answer": answer, "always": False})
+    append(tx, task_row(tx, approval["task_id"]), decided.model_copy(update={"id": approval["id"]}))
+    return find_approval(tx, approval["id"])
+
+
+def next_expiry(tx: Tx) -> float | None:
+    sql = "SELECT MIN(expires_at) AS at FROM approvals WHERE decision IS NULL AND expires_at IS NOT NULL"
+    at: float | None = tx.all(sql)[0]["at"]
+    return at
+
+
+def expire(tx: Tx) -> None:
+    for approval in tx.all("SELECT id, task_id FROM approvals WHERE decision IS NULL AND expires_at <= ?", time.time()):
+        expired = ev.ApprovalDecided(id=approval["id"], decision="expire", by="treadle")
+        append(tx, task_row(tx, approval["task_id"]), expired)
+
+
+def _pin_family(tx: Tx, task_id: str, pin: str) -> None:
+    tx.run(
+        "UPDATE tasks SET pinned = ? WHERE id = ? AND pinned IS NULL AND status IN ('queued', 'waiting')", pin, task_id
+    )
+    for child in tx.all("SELECT id FROM tasks WHERE parent = ?", task_id):
+        _pin_family(tx, child["id"], pin)

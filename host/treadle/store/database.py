@@ -1,0 +1,139 @@
+"""Transactions off the event loop: one writer thread that commits in groups, and a few readers."""
+
+from __future__ import annotations
+
+import asyncio
+import queue
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
+
+from treadle.core.values import Json
+from treadle.errors import TreadleError
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Row = Mapping[str, Any]
+Notices = Callable[[Row], Sequence[Json]]  # a task that has just stopped -> what to put in the outbox
+
+MAX_GROUP = 200
+
+
+class Connection(Protocol):
+    def execute(self, sql: str, parameters: Sequence[object] = (), /) -> Any: ...
+
+
+class Engine(Protocol):
+    """A database. SQL has `?` for parameters, rows are read by column name, and its failures become Unavailable."""
+
+    def writing(self, flush: bool) -> AbstractContextManager[Connection]:
+        """One transaction, with no other writer anywhere. Without `flush` it need only survive a killed process."""
+        ...
+
+    def reading(self) -> AbstractContextManager[Connection]: ...
+
+    def close(self) -> None: ...
+
+
+@dataclass(slots=True)
+class Tx:
+    connection: Connection
+    notices: Notices
+    changed: dict[str, str] = field(default_factory=dict)  # task id -> its status now, or "cancelling"
+
+    def run(self, sql: str, *parameters: object) -> int:
+        return int(self.connection.execute(sql, parameters).rowcount)
+
+    def all(self, sql: str, *parameters: object) -> list[Row]:
+        return list(self.connection.execute(sql, parameters).fetchall())
+
+    def one(self, sql: str, *parameters: object) -> Row | None:
+        return next(iter(self.all(sql, *parameters)), None)
+
+
+@dataclass(slots=True)
+class _Write:
+    operation: Callable[[Tx], Any]
+    flush: bool
+    done: asyncio.Future[Any]
+    value: Any = None
+    error: Exception | None = None
+    changed: dict[str, str] = field(default_factory=dict)
+
+
+class Store:
+    def __init__(self, engine: Engine, notices: Notices = lambda task: ()) -> None:
+        self.engine, self._notices = engine, notices
+        self.listeners: list[Callable[[str, str], None]] = []  # told of each task that this process changes
+        self._loop = asyncio.get_running_loop()
+        self._writes: queue.SimpleQueue[_Write | None] = queue.SimpleQueue()
+        self._readers = ThreadPoolExecutor(2, "store-reader")
+        self._writer = threading.Thread(target=self._write_groups, name="store-writer", daemon=True)
+        self._writer.start()
+
+    def write(self, op: Callable[Concatenate[Tx, P], T], /, *args: P.args, **kwargs: P.kwargs) -> asyncio.Future[T]:
+        """Run `op` all or nothing, and durably. Writes land in the order given, even if the caller is cancelled."""
+        return self.submit(lambda tx: op(tx, *args, **kwargs), flush=True)
+
+    def submit(self, operation: Callable[[Tx], T], flush: bool) -> asyncio.Future[T]:
+        write = _Write(operation, flush, self._loop.create_future())
+        self._writes.put(write)
+        return write.done
+
+    async def read(self, op: Callable[Concatenate[Tx, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        def run() -> T:
+            with self.engine.reading() as connection:
+                return op(Tx(connection, self._notices), *args, **kwargs)
+
+        return await self._loop.run_in_executor(self._readers, run)
+
+    def close(self) -> None:
+        self._writes.put(None)
+        self._writer.join()
+        self._readers.shutdown()
+        self.engine.close()
+
+    def _write_groups(self) -> None:
+        closing = False
+        while not closing:
+            taken = [self._writes.get()]
+            while len(taken) < MAX_GROUP and not self._writes.empty():
+                taken.append(self._writes.get())
+            closing = None in taken
+            if group := [write for write in taken if write]:
+                self._commit(group)
+                self._loop.call_soon_threadsafe(self._announce, group)
+
+    def _commit(self, group: list[_Write]) -> None:
+        try:
+            with self.engine.writing(any(write.flush for write in group)) as connection:
+                for write in group:
+                    tx = Tx(connection, self._notices)
+                    tx.run("SAVEPOINT one")
+                    try:
+                        write.value, write.error, write.changed = write.operation(tx), None, tx.changed
+                    except TreadleError as refusal:
+                        tx.run("ROLLBACK TO SAVEPOINT one")
+                        write.error = refusal
+                    tx.run("RELEASE SAVEPOINT one")
+        except Exception as error:
+            if len(group) > 1 and not isinstance(error, TreadleError):
+                for write in group:  # A bug in one operation must not fail its neighbours.
+                    self._commit([write])
+                return
+            for write in group:
+                write.error = error
+
+    def _announce(self, group: list[_Write]) -> None:
+        for write in group:
+            if not write.done.cancelled():
+                if write.error:
+                    write.done.set_exception(write.error)
+                else:
+                    write.done.set_result(write.value)
+            for task_id, status in () if write.error else write.changed.items():
+                for listener in self.listeners:
+                    listener(task_id, status)

@@ -1,0 +1,105 @@
+"""A running task's journal: appends that check the claim, and a state that is folded as they land."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+
+import anyio
+
+from treadle.core import events as ev
+from treadle.core.ports import Shortfall
+from treadle.core.state import State, fold
+from treadle.errors import Unavailable
+from treadle.store import ledger
+from treadle.store.appending import Damaged, append, bodies, decode, task_row
+from treadle.store.database import Store, Tx
+from treadle.store.queue import Claim
+
+log = logging.getLogger(__name__)
+
+
+class Fenced(Exception):
+    """Another runner has the task now. This one must stop, and write nothing."""
+
+
+@dataclass(frozen=True, slots=True)
+class Purse:
+    """The daily caps that are over a task, and a way to wait for others' reservations to close."""
+
+    caps: Callable[[ev.TaskCreated], list[ledger.Cap]]
+    settled: Callable[[], Awaitable[bool]]
+
+
+class StoredJournal:
+    def __init__(self, store: Store, claim: Claim, lines: list[str], purse: Purse, patience_seconds: float) -> None:
+        self.state: State = fold(decode(lines))
+        self.observe: Callable[[ev.Event], None] = lambda event: None
+        self._store, self._claim, self.seq, self._purse = store, claim, len(lines), purse
+        self._patience_seconds = patience_seconds
+        self._one_at_a_time = asyncio.Lock()
+
+    async def record(self, event: ev.Event) -> None:
+        # Losing these to a power cut costs only a second read. The next intent flushes them anyway.
+        cheap = isinstance(event, ev.ToolFinished) and event.call_id not in self.state.started
+        await self._append([event], decision=False, flush=not (cheap or isinstance(event, ev.TaskPrepared)))
+
+    async def decide(self, *events: ev.Event) -> bool:
+        return await self._append(events) is True
+
+    async def reserve(self, called: ev.ModelCalled, least: int) -> bool | Shortfall:
+        caps = self._purse.caps(self.state.task)
+        return await self._append([called], lambda tx: ledger.shortfall(tx, caps, called.nano_usd, least))
+
+    async def settled(self) -> bool:
+        return await self._purse.settled()
+
+    async def _append(
+        self,
+        events: Sequence[ev.Event],
+        objection: Callable[[Tx], Shortfall | None] = lambda tx: None,
+        decision: bool = True,
+        flush: bool = True,
+    ) -> bool | Shortfall:
+        def operation(tx: Tx) -> tuple[list[ev.Event], bool | Shortfall | None]:
+            task = task_row(tx, self._claim.task_id)
+            news = decode(bodies(tx, task, self.seq)) if task["seq"] != self.seq else []
+            if not self._claim.holds(task):
+                return [], None
+            if events[0] in news:  # An earlier try landed, and only its answer was lost.
+                return news, True
+            if decision and news:
+                return news, False
+            if short := objection(tx):
+                return news, short
+            append(tx, task, *events)
+            return [*news, *events], True
+
+        async with self._one_at_a_time:
+            landed, outcome = await self._insist(operation, flush)
+            if outcome is None:
+                raise Fenced(self._claim.task_id)
+            for event in landed:
+                self.seq += 1
+                self.state.apply(event)
+                self.observe(event)
+            return outcome
+
+    async def _insist(
+        self, operation: Callable[[Tx], tuple[list[ev.Event], bool | Shortfall | None]], flush: bool
+    ) -> tuple[list[ev.Event], bool | Shortfall | None]:
+        """What has been paid for or done is held in memory until the store is back."""
+        since = None
+        while True:
+            try:
+                return await self._store.submit(operation, flush)
+            except Unavailable as error:
+                if since is None:
+                    since = time.monotonic()
+                    log.error("task %s is waiting for the store: %s", self._claim.task_id, error)
+                if isinstance(error, Damaged) or time.monotonic() - since >= self._patience_seconds:
+                    raise
+            await anyio.sleep(1)

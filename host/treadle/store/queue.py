@@ -1,0 +1,141 @@
+"""Getting into the queue, being claimed from it, and going back when a run is cut."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from treadle.core import events as ev
+from treadle.core.stopping import cancelled, escalation, lost_call
+from treadle.errors import Busy
+from treadle.store.appending import Damaged, append, create, state_of, task_row
+from treadle.store.database import Row, Tx
+
+# A task with a key waits for the one that is running with it, and for any that came before.
+KEY_IS_FREE = """(t.task_key IS NULL OR NOT (
+    EXISTS (SELECT 1 FROM tasks o WHERE o.task_key = t.task_key AND o.status = 'running' AND o.n != t.n) OR
+    EXISTS (SELECT 1 FROM tasks o WHERE o.task_key = t.task_key AND o.status = 'queued' AND o.n < t.n)))"""
+
+
+@dataclass(frozen=True, slots=True)
+class Claim:
+    """The right to run a task. Every append checks it, so a runner that has been replaced cannot write."""
+
+    task_id: str
+    generation: int
+    attempt: int
+
+    def holds(self, task: Row) -> bool:
+        return (task["status"], task["generation"], task["attempt"]) == ("running", self.generation, self.attempt)
+
+
+def delivered(tx: Tx, delivery: str) -> Row | None:
+    return tx.one("SELECT t.* FROM deliveries d JOIN tasks t ON t.id = d.task_id WHERE d.delivery = ?", delivery)
+
+
+def submit(tx: Tx, task: ev.TaskCreated, delivery: str | None, limit: int, pinned: str | None = None) -> Row:
+    """The new task, or the first one that came with this delivery id."""
+    if delivery and (first := delivered(tx, delivery)):
+        return first
+    source = f"{task.trigger or ''}/"  # "0" is the character after "/", so the range is this source's lanes
+    sql = "SELECT COUNT(*) AS n FROM tasks WHERE status = 'queued' AND lane >= ? AND lane < ?"
+    if not pinned and tx.all(sql, source, source[:-1] + "0")[0]["n"] >= limit:
+        raise Busy(f"The queue is full ({limit} tasks from this source). Try again later, or raise queue_limit.")
+    create(tx, task, pinned)
+    if delivery:
+        tx.run("DELETE FROM deliveries WHERE delivery = ?", delivery)  # Its first task may have been pruned.
+        tx.run("INSERT INTO deliveries VALUES (?, ?, ?)", delivery, task.id, task.at)
+    return task_row(tx, task.id)
+
+
+def lanes(tx: Tx) -> Iterator[str]:
+    """Each pair of trigger and agent with something queued, found without reading the queue itself."""
+    lane = ""
+    while row := tx.one("SELECT lane FROM tasks WHERE status = 'queued' AND lane > ? ORDER BY lane LIMIT 1", lane):
+        lane = row["lane"]
+        yield lane
+
+
+def due(tx: Tx, each: int, pinned: str | None = None) -> tuple[list[list[Row]], float | None]:
+    """The first tasks of each lane that could start now, and when the next held one can."""
+    now, found, later = time.time(), [], []
+    mine, values = ("pinned = ?", (pinned,)) if pinned else ("pinned IS NULL", ())
+    queued = f"FROM tasks t WHERE status = 'queued' AND lane = ? AND {mine}"
+    columns = "id, generation, lane, agent, trigger_name, task_key"
+    for lane in lanes(tx):
+        sql = f"SELECT {columns} {queued} AND not_before <= ? AND {KEY_IS_FREE} ORDER BY not_before LIMIT ?"
+        if rows := tx.all(sql, lane, *values, now, each):
+            found.append(rows)
+        sql = f"SELECT not_before {queued} AND not_before > ? ORDER BY not_before LIMIT 1"
+        later += [row["not_before"] for row in tx.all(sql, lane, *values, now)]
+    return found, min(later, default=None)
+
+
+def claim(tx: Tx, wanted: Claim, owner: str) -> bool:
+    """A later attempt at the same generation takes the task over, and the earlier one's run is cut."""
+    task = task_row(tx, wanted.task_id)
+    if task["generation"] != wanted.generation or task["attempt"] >= wanted.attempt:
+        return wanted.holds(task) and task["owner"] == owner  # Our own claim, whose answer was lost.
+    if task["status"] == "running":
+        append(tx, task, ev.RunCut(why="crash"), *lost_call(state_of(tx, task)))
+        tx.run("UPDATE tasks SET generation = ? WHERE n = ?", wanted.generation, task["n"])
+        task = task_row(tx, task["id"])
+    elif task["status"] != "queued" or not tx.one(f"SELECT 1 FROM tasks t WHERE n = ? AND {KEY_IS_FREE}", task["n"]):
+        return False
+    append(tx, task, ev.RunStarted(), owner=owner, attempt=wanted.attempt)
+    return True
+
+
+def give_up(tx: Tx, held: Claim, why: Literal["crash", "shutdown"]) -> None:
+    """End a run that did not reach a stop of its own."""
+    if held.holds(task := task_row(tx, held.task_id)):
+        _cut(tx, task, why)
+
+
+def release(tx: Tx, owner: str, why: Literal["crash", "shutdown"]) -> None:
+    """Let go of all that a process had: the daemon's tasks go back to the queue, a foreground run's are interrupted."""
+    for task in tx.all("SELECT id FROM tasks WHERE status = 'running' AND owner = ?", owner):
+        _cut(tx, task_row(tx, task["id"]), why)
+    for pinned in tx.all("SELECT id FROM tasks WHERE pinned = ? ORDER BY n DESC", owner):  # Children first.
+        if (task := task_row(tx, pinned["id"]))["status"] == "queued" and not _awaits_a_person(tx, task):
+            state = state_of(tx, task)
+            append(
+                tx, task, escalation(state, "outcome_unknown" if state.unknown and why == "crash" else "interrupted")
+            )
+    tx.run("UPDATE tasks SET pinned = NULL WHERE pinned = ?", owner)
+
+
+def owners(tx: Tx) -> set[str]:
+    sql = "SELECT owner FROM tasks WHERE status = 'running' UNION SELECT pinned FROM tasks WHERE pinned IS NOT NULL"
+    return {row["owner"] for row in tx.all(sql)}
+
+
+def cancelling(tx: Tx) -> list[str]:
+    return [row["id"] for row in tx.all("SELECT id FROM tasks WHERE status = 'running' AND cancelling = 1")]
+
+
+def wake(tx: Tx, reason: str, pinned: str | None = None) -> None:
+    """Make the tasks that are held for this reason due now."""
+    sql = "UPDATE tasks SET not_before = ? WHERE status = 'queued' AND reason = ? AND COALESCE(pinned, '') = ?"
+    tx.run(sql, time.time(), reason, pinned or "")
+
+
+def _cut(tx: Tx, task: Row, why: Literal["crash", "shutdown"]) -> None:
+    try:
+        state = state_of(tx, task)
+    except Damaged as error:
+        # Its reservation stays open, which errs on the side of the cap.
+        append(tx, task, ev.RunCut(why=why), ev.Stopped(status="failed", reason=str(error)))
+        return
+    events = [ev.RunCut(why="cancel" if state.cancelling else why), *lost_call(state)]
+    for event in events:
+        state.apply(event)
+    append(tx, task, *events, *([cancelled(state)] if state.cancelling else []))
+
+
+def _awaits_a_person(tx: Tx, task: Row) -> bool:
+    """A parent whose child waits for an approval stays as it is, and goes on when the child does."""
+    sql = "SELECT 1 FROM tasks WHERE parent = ? AND status IN ('waiting', 'queued')"
+    return task["reason"] == "delegate" and tx.one(sql, task["id"]) is not None
