@@ -8,6 +8,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from socketserver import ThreadingUnixStreamServer
 from urllib.parse import parse_qsl, urlencode
 
+import httpx2
+
 from support.stub_server import Stub
 
 
@@ -22,6 +24,7 @@ class Site:
         self.after_call = None  # runs the call, then "drop"s the connection or answers with this status
         self.events = False  # answers as an event stream
         self.tokens = None  # a set: demands one of them
+        self.scope_for_calls = None  # refuses calls for the lack of this scope
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -66,6 +69,8 @@ class Handler(BaseHTTPRequestHandler):
             self.reply(200, {"access_token": token, "token_type": "Bearer", "refresh_token": "r", "expires_in": 3600})
         elif site.tokens is not None and self.headers.get("Authorization", "")[7:] not in site.tokens:
             self.reply(401, WWW_Authenticate="Bearer")
+        elif site.scope_for_calls and b'"tools/call"' in body:
+            self.reply(403, WWW_Authenticate=f'Bearer error="insufficient_scope", scope="{site.scope_for_calls}"')
         elif site.status or not self.path.startswith("/mcp"):
             self.reply(site.status or 404)
         else:
@@ -82,6 +87,12 @@ class Handler(BaseHTTPRequestHandler):
         if message.get("method") != "tools/call" or not site.after_call:
             return self.reply(200 if answer else 202, answer, **extra)
         return None if site.after_call == "drop" else self.reply(site.after_call)
+
+
+async def browse(request):
+    """A person who approves a login at once."""
+    async with httpx2.AsyncClient(trust_env=False) as browser:
+        return (await browser.get(request.url)).headers["Location"]
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
     python stub_server.py [--effects FILE] [FAULT ...]
 
-Read-only tools: echo(text, size?), wait(seconds), big(megabytes), env(), raw(result), progress(steps).
+Read-only tools: echo(text, size?), wait(seconds), big(megabytes), env(), raw(result | error), progress(steps).
 Writes: effect(key, seconds?) appends `key` to FILE and then waits. A cancelled call appends to FILE.cancelled.
 
 Faults and options:
@@ -17,6 +17,7 @@ Faults and options:
     silent       never answers            silent-list   never answers tools/list
     deaf-probe   ignores server/discover  fatal-probe   exits on server/discover
     id-last      ends replies with the id slow=SECONDS  starts late
+    one-call     exits after its first answer to a call
     pages=proper|same|blank|blanks|endless    how tools/list is paged
 """
 
@@ -52,7 +53,7 @@ class Stub:
             tool("effect", "Record the key, then wait.", False, ["key"], key=STRING, seconds=NUMBER),
             tool("big", "Print numbered lines.", True, ["megabytes"], megabytes=NUMBER),
             tool("env", "List the environment."),
-            tool("raw", "Answer with this result.", True, ["result"], result=STRING),
+            tool("raw", "Answer with this JSON result, or this error.", result=STRING, error=STRING),
             tool("progress", "Report progress.", True, ["steps"], steps={"type": "integer"}),
         ]
         optional = [
@@ -84,7 +85,7 @@ class Stub:
         try:
             body = {"result": self.result(message["id"], method, params)}
         except LookupError as error:
-            body = {"error": {"code": -32602 if method == "tools/call" else -32601, "message": f"Unknown: {error}"}}
+            body = {"error": {"code": -32602 if method == "tools/call" else -32601, "message": str(error)}}
         if "modern" in self.faults and "result" in body:
             body["result"] = {"resultType": "complete", "ttlMs": 0, "cacheScope": "private", **body["result"]}
         envelope = {"jsonrpc": "2.0", "id": message["id"]}
@@ -153,7 +154,9 @@ class Stub:
     def tool_env(self, call):
         return text("\n".join(f"{name}={value}" for name, value in sorted(os.environ.items())))
 
-    def tool_raw(self, call, result):
+    def tool_raw(self, call, result=None, error=None):
+        if error:
+            raise LookupError(error)
         return json.loads(result)
 
     def tool_progress(self, call, steps):
@@ -227,6 +230,8 @@ def main(arguments):
             threading.Thread(target=serve, args=[message], daemon=True).start()
         else:
             serve(message)
+        if name and "one-call" in stub.faults:
+            os._exit(0)
     if "stubborn" in stub.faults:
         time.sleep(300)
 

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 import httpx2
 import pytest
 
-from support.http_stub import http_stub
+from support.http_stub import browse, http_stub
 from support.mcp_host import eventually, hosting, lines, stub
 from support.stub_server import tool
 from treadle.config.server_entry import OAuth
@@ -115,11 +115,6 @@ async def test_a_flapping_server_and_reloads_disturb_no_other(tmp_path, monkeypa
             assert host.status()["restarts"] == 0
 
 
-async def browse(request):
-    async with httpx2.AsyncClient(trust_env=False) as browser:
-        return (await browser.get(request.url)).headers["Location"]
-
-
 @pytest.mark.parametrize("oauth", [OAuth(), OAuth(client_id="ours", client_secret="known-to-both")])
 async def test_a_login_is_stored_privately_found_by_the_host_and_refreshed(tmp_path, oauth):
     with http_stub(effects=tmp_path / "effects") as site:
@@ -132,6 +127,22 @@ async def test_a_login_is_stored_privately_found_by_the_host_and_refreshed(tmp_p
             assert (await host.call("web__effect", key="once")).text == "recorded once"
     assert site.grants == ["authorization_code", "refresh_token"] and lines(tmp_path / "effects") == ["once"]
     assert {path.stat().st_mode & 0o777 for path in (tmp_path / "state").rglob("*") if path.is_file()} == {0o600}
+
+
+async def test_the_next_login_asks_for_the_scope_that_a_call_lacked(tmp_path):
+    urls = []
+
+    async def person(request):
+        urls.append(request.url)
+        return await browse(request)
+
+    with http_stub() as site:
+        site.tokens, site.scope_for_calls, entry = set(), "deploy", ServerEntry("web", url=site.url)
+        await log_in(entry, tmp_path / "state", person)
+        async with hosting(tmp_path, entry) as host:
+            assert "treadle servers login web" in (await host.call("web__effect", key="k")).text
+        await log_in(entry, tmp_path / "state", person)
+    assert ["scope=deploy" in url for url in urls] == [False, True]
 
 
 async def test_client_credentials_need_no_login(tmp_path):

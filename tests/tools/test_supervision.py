@@ -93,6 +93,24 @@ async def test_a_crash_fails_pending_calls_at_once_and_nothing_is_sent_again(tmp
     assert lines(effects) == ["first", "second"]
 
 
+async def test_an_error_answer_is_a_result_unless_it_says_that_no_answer_came(tmp_path):
+    async with hosting(tmp_path, stub()) as host:
+        refused = await host.call("stub__raw", error=f"No such {SECRET}")
+        assert refused == Result(text="Server stub reported an error: No such [secret]", is_error=True)
+        assert isinstance(await host.call("stub__raw", error="MCP error -32001: Request timed out"), Lost)
+
+
+async def test_answers_written_just_before_an_exit_count(tmp_path):
+    async with hosting(tmp_path, stub("stub", "one-call")) as host:
+        assert await host.call("stub__echo", text="last words") == Result(text="last words")
+
+
+async def test_many_tools_show_their_cost_and_an_allow_list_cuts_it(tmp_path):
+    async with hosting(tmp_path, stub("all", "many"), stub("few", "many", allow_tools=("extra_7",))) as host:
+        assert len(await host.names()) == 258
+        assert host.status("all")["tokens"] > 200 * host.status("few")["tokens"] > 0
+
+
 async def test_a_crash_is_seen_though_a_child_holds_the_pipes(tmp_path):
     async with hosting(tmp_path, stub("stub", "crash", "stubborn")) as host:
         [child] = psutil.Process((await host.reaches("ready"))["pid"]).children()
@@ -279,7 +297,6 @@ async def test_workspaces_get_their_own_instances_up_to_a_bound(tmp_path, monkey
             pids.append(each.status()["pid"])
         await eventually(lambda: not alive(pids[0]))
         assert [each.status()["status"] for each in hosts] == ["idle", "ready", "ready"]
-        monkeypatch.setattr(supervisor, "MAX_ON_DEMAND", 2)
         async with anyio.create_task_group() as tasks:
             for each in hosts[1:]:
                 tasks.start_soon(lambda each=each: each.call("stub__wait", seconds=600))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import re
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from importlib.metadata import version
@@ -25,12 +26,17 @@ from treadle.tools.remote import Exchange, exchange, sse_transport, streamable_t
 from treadle.tools.results import is_light, to_result
 from treadle.tools.stdio import stdio_transport
 from treadle.tools.text import brief
+from treadle.tools.toolset import MAX_TOOLS
 from treadle.tools.vitals import TOO_LARGE, Unusable, Vitals
 
 PROBE_SECONDS = 5  # Some older servers ignore the question of which protocol era they speak.
 MAX_PAGES = 500
 PROGRESS_SECONDS = 0.25
 IDENTITY = types.Implementation(name="treadle", version=version("treadle"))
+# Errors that look like the server's answer, but are an SDK or a proxy saying that none came.
+UNANSWERED = re.compile(
+    r"(MCP error \S+ )?(Connection closed|Request (\S+ )?timed out|SSE stream|Unexpected content type|server answered a)"
+)
 EMPTY = {"resultType": "complete", "content": [], "ttlMs": 0, "cacheScope": "private"}
 
 # These log whole URLs and a traceback for each of a server's faults; we report the faults ourselves.
@@ -63,7 +69,7 @@ class Connection:
         entry, vitals = self.entry, self.vitals
 
         async def attempt(transport: str, mode: str) -> None:
-            vitals.transport, vitals.ended, vitals.stderr = transport, None, b""
+            vitals.transport, vitals.ended, vitals.stale, vitals.stderr = transport, None, None, b""
             remote = sse_transport if transport == "sse" else streamable_transport
             client = Client(
                 stdio_transport(entry, argv, vitals) if transport == "stdio" else remote(entry, auth, vitals),
@@ -99,7 +105,7 @@ class Connection:
         exchange.set(current := Exchange())
         tools: list[Any] = []
         cursors: list[str | None] = [None]
-        while len(cursors) <= MAX_PAGES:
+        while len(cursors) <= MAX_PAGES and len(tools) <= MAX_TOOLS:
             try:
                 await self.client.list_tools(cursor=cursors[-1])
             except MCPError as error:
@@ -112,7 +118,7 @@ class Connection:
             if (cursor := page.get("nextCursor")) is None or str(cursor) in cursors:
                 return tools
             cursors.append(str(cursor))
-        self.vitals.warnings[f"Its list of tools was cut off after {MAX_PAGES} pages."] = None
+        self.vitals.warnings[f"Its list of tools was cut off after {len(cursors) - 1} pages."] = None
         return tools
 
     async def listen(self) -> None:
@@ -170,8 +176,7 @@ class Connection:
         if unconnected or isinstance(error, OAuthError) or current.status == 401:
             self.vitals.spoil(why)
             return Result(text=f"The call was not made. Server {name}: {self.vitals.explain(why)}.", is_error=True)
-        # The SDK reports a reply that never came over HTTP under these codes, as if the server had sent them.
-        unanswered = current.status == 202 or current.status >= 500 or "SSE stream failed" in why
+        unanswered = current.status >= 500 or UNANSWERED.match(str(error))
         if not current.too_large and (isinstance(error, ConnectionClosedError) or unanswered):
             self.vitals.ask_relist()
             return Lost(f"Server {name} did not answer: {self.vitals.explain(why)}")
@@ -191,9 +196,7 @@ class Connection:
         if isinstance(error, OAuthError) and not isinstance(error, AuthorizationRequiredError):
             return f"authorization failed: {error}"
         if status == 401 or isinstance(error, AuthorizationRequiredError):
-            return (
-                f"it wants credentials (HTTP 401); check its headers, or run: treadle servers login {self.entry.name}"
-            )
+            return f"it wants credentials, or wider ones; check its headers, or run: treadle servers login {self.entry.name}"
         if isinstance(cause, httpx2.TransportError):
             return f"the connection to {where} failed ({str(cause) or type(cause).__name__})"
         if status >= 400:
@@ -212,7 +215,8 @@ class Connection:
             raise RequestTimeoutError(types.REQUEST_TIMEOUT, "server/discover was not answered")
         raw = await call_next(message)
         if message.method == "tools/call":
-            exchange.get().raw = raw
+            exchange.get().raw = dict(raw)
+            raw.clear()  # The SDK holds its last message until the next, however large.
             return EMPTY
         if message.method == "tools/list":
             exchange.get().raw = raw

@@ -27,16 +27,22 @@ PAGE = b"HTTP/1.0 200 OK\r\nContent-Type: text/plain\r\n\r\nYou can close this t
 
 
 async def log_in(entry: ServerEntry, state_dir: Path, prompt: Prompt) -> bool:
-    """Connect as the daemon would, prompting if the server asks. False if it needs no token."""
-    auth = auth_for(entry, state_dir, prompt)
+    """Connect as the daemon would, and get a new token. False if the server has no use for one."""
+    prompted = entry.oauth.grant == "client_credentials"  # That grant involves no person.
+
+    async def ask(request: AuthorizationRequest) -> str:
+        nonlocal prompted
+        prompted = True
+        return await prompt(request)
+
+    auth = auth_for(entry, state_dir, ask)
     if auth is None:
         raise TreadleError(f"Server {entry.name} has an Authorization header; remove it to log in with OAuth.")
     try:
         with anyio.fail_after(LOGIN_SECONDS):
             async with connect(entry, (), auth, Vitals(str)) as connection:
                 await connection.list_tools()
-            if await auth.get_tokens() is None:
-                # Some servers list their tools for anyone, and want a token only for calls.
+            if not prompted:  # A server may list its tools for anyone, and want a token, or a wider one, for calls.
                 try:
                     await auth.discover()
                 except OAuthError:

@@ -5,10 +5,12 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Awaitable, Callable
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 
 from mcp.client.oauth import (
     AuthContext,
     AuthorizationRequest,
+    AuthorizationRequiredError,
     Challenge,
     FileOAuthStore,
     InMemoryOAuthStore,
@@ -35,8 +37,14 @@ def auth_for(entry: ServerEntry, state_dir: Path, prompt: Prompt | None = None) 
         return None
 
     async def authorize(auth: UserAuth, challenge: Challenge | None) -> None:
-        assert prompt
-        request = await auth.start_authorization(challenge)
+        # A call may need a scope that connecting does not, so the host leaves word for the next login.
+        wanted = folder / "scopes"
+        scopes = wanted.read_text().split() if wanted.exists() else []
+        if prompt is None:
+            if challenge and challenge.insufficient_scope:
+                _keep(wanted, " ".join(dict.fromkeys([*challenge.scopes, *scopes][:100])))
+            raise AuthorizationRequiredError
+        request = await auth.start_authorization(challenge, additional_scopes=scopes)
         await auth.finish_authorization(await prompt(request))
 
     async def settings(context: AuthContext) -> ServerSettings:
@@ -45,7 +53,7 @@ def auth_for(entry: ServerEntry, state_dir: Path, prompt: Prompt | None = None) 
     app = OAuthApp(
         "Treadle",
         store=FileOAuthStore(folder, encryption_key=None),  # Mode 0600; a key kept beside it would add nothing.
-        authorization_handler=authorize if prompt else None,
+        authorization_handler=authorize,
         client_metadata_url=entry.oauth.client_metadata_url,
         server_settings=settings,
     )
@@ -76,8 +84,12 @@ async def _first_issuer(entry: ServerEntry, folder: Path) -> str:
     pinned = folder / "issuer"
     if not pinned.exists():
         auth = OAuthApp("Treadle", store=InMemoryOAuthStore()).auth(entry.url or "", user_id=USER)
-        issuer = (await auth.discover()).authorization_server.issuer
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        pinned.touch(mode=0o600)
-        pinned.write_text(issuer)
+        _keep(pinned, (await auth.discover()).authorization_server.issuer)
     return pinned.read_text()
+
+
+def _keep(path: Path, text: str) -> None:
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with NamedTemporaryFile("w", dir=path.parent, delete=False) as draft:
+        draft.write(text)
+    Path(draft.name).replace(path)

@@ -56,7 +56,7 @@ async def streamable_transport(entry: ServerEntry, auth: httpx2.Auth | None, vit
 def sse_transport(entry: ServerEntry, auth: httpx2.Auth | None, vitals: Vitals) -> Any:
     assert entry.url
     client = _client(entry, auth, vitals.end)
-    return sse_client(entry.url, httpx_client_factory=lambda *_, **__: client, max_sse_event_size=None)
+    return sse_client(entry.url, httpx_client_factory=lambda *_, **__: client, max_sse_event_size=MAX_MESSAGE_BYTES)
 
 
 def _client(entry: ServerEntry, auth: httpx2.Auth | None, end: Callable[[str], None] | None) -> httpx2.AsyncClient:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import io
 import json
+import zlib
 from typing import Any
 
 from treadle.core.values import Image, Json, Result
@@ -80,7 +81,7 @@ def _attach(encoded: str, images: list[Image]) -> str:
     from PIL import Image as Pillow
 
     try:
-        data = base64.b64decode(encoded.rpartition(",")[2])  # Some servers send a data: URL.
+        data = _without_bad_metadata(base64.b64decode(encoded.rpartition(",")[2]))  # Some servers send a data: URL.
         with Pillow.open(io.BytesIO(data), formats=(*ACCEPTED_FORMATS, "BMP", "TIFF")) as picture:
             (width, height), kind = picture.size, picture.format
             if width * height > MAX_IMAGE_PIXELS:
@@ -96,6 +97,20 @@ def _attach(encoded: str, images: list[Image]) -> str:
         return "[image, not shown: it is damaged, too large or of an unsupported type]"
     images.append(Image(media_type=f"image/{str(kind).lower()}", data=base64.b64encode(data).decode()))
     return f"[image {len(images)}: {note}]"
+
+
+def _without_bad_metadata(data: bytes) -> bytes:
+    """Browsers skip a PNG's optional chunk when its checksum is wrong, so such images go unnoticed and get served."""
+    if not data.startswith(b"\x89PNG"):
+        return data
+    kept, at = bytearray(data[:8]), 8
+    while chunk := data[at : at + 12 + int.from_bytes(data[at : at + 4])]:
+        if not chunk[4:8].isalpha():
+            return data
+        if chunk[4:5].isupper() or zlib.crc32(chunk[4:-4]).to_bytes(4) == chunk[-4:]:
+            kept += chunk
+        at += len(chunk)
+    return bytes(kept)
 
 
 def _shrink(picture: Any) -> bytes:

@@ -32,6 +32,7 @@ FIRST_BACKOFF_SECONDS = 0.5
 MAX_BACKOFF_SECONDS = 30
 STEADY_SECONDS = 30  # A server that ran this long, or answered a call, starts its backoff afresh.
 HANDOVER_SECONDS = 2
+LAST_ANSWERS_SECONDS = 0.5  # for answers that arrived just before the connection ended
 
 
 class Server:
@@ -47,7 +48,7 @@ class Server:
         self.retired = self.stopped = False
         self._confinement, self._state_dir, self._redact = confinement, state_dir, redact
         self._connection: Connection | None = None
-        self._listing: list[Any] | None = None
+        self._listed: tuple[list[Any], str] | None = None
         self._in_flight = self._sent = self._failures = 0
         self._retry_at = math.inf  # from when a caller may cut the backoff short
         self._recovers_quickly = False
@@ -174,17 +175,14 @@ class Server:
         if self._confinement is None:
             return argv
         if problem := sandbox.problem():
-            raise Unusable(f"it asks for the sandbox, which is not available: {problem}")
+            raise Unusable(f"it asks for the sandbox, so it cannot run until that works: {problem}")
         return sandbox.wrap(self._confinement, argv)
 
     async def _list(self, connection: Connection) -> None:
-        listing = await connection.list_tools()
-        instructions = connection.client.instructions or ""
-        if listing != self._listing or connection is not self._connection:
-            self.toolset = await anyio.to_thread.run_sync(
-                build_toolset, self.entry, listing, instructions, self._redact
-            )
-            self._listing = listing
+        listed = await connection.list_tools(), connection.client.instructions or ""
+        if listed != self._listed:
+            self.toolset = await anyio.to_thread.run_sync(build_toolset, self.entry, *listed, self._redact)
+            self._listed = listed
 
     async def _serve(self, connection: Connection) -> str:
         vitals = self.vitals
@@ -198,6 +196,7 @@ class Server:
                 await self.until(lambda: not self._usable())
                 self._restart()
                 await self.until(lambda: not self._in_flight or vitals.ended)
+                await self.until(lambda: not self._in_flight, LAST_ANSWERS_SECONDS)
                 tasks.cancel_scope.cancel()
         finally:
             self._connection = None

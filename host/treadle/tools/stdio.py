@@ -8,7 +8,6 @@ import math
 import re
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from pathlib import Path
 from typing import Any
 
 import anyio
@@ -45,8 +44,7 @@ async def stdio_transport(entry: ServerEntry, argv: Sequence[str], vitals: Vital
         for stream in (deliver, incoming, outgoing, to_write):
             stack.enter_context(stream)
         try:
-            env, cwd = {**minimal_env(), **entry.env}, Path(entry.cwd) if entry.cwd else None
-            process = await stack.enter_async_context(spawn(list(argv), env=env, cwd=cwd))
+            process = await stack.enter_async_context(spawn(argv, env={**minimal_env(), **entry.env}, cwd=entry.cwd))
         except (OSError, ValueError) as error:
             why = "its interpreter is missing" if isinstance(error, FileNotFoundError) else error
             raise Unusable(f"the command {entry.command} cannot be started: {why}") from None
@@ -80,9 +78,12 @@ async def _run(
                 scope = readers.cancel_scope
                 scope.deadline = min(scope.deadline, anyio.current_time() + LAST_WORDS_SECONDS)
 
+            async def exit_status() -> None:
+                vitals.spoil(_ending(entry, await process.wait()))  # No new call goes to it while we read on.
+
             writer.start_soon(then_finish, _write, to_write, process.stdin)
             readers.start_soon(then_finish, lines.read, process.stdout)
-            readers.start_soon(then_finish, process.wait)
+            readers.start_soon(then_finish, exit_status)
             readers.start_soon(_keep_tail, process.stderr, vitals)
         writer.cancel_scope.cancel()
     vitals.end(_ending(entry, process.returncode))

@@ -78,6 +78,7 @@ class Supervisor:
         retired = [self._servers.pop(key) for key in list(self._servers) if key[0] in gone]
         for server in retired:
             server.retire()
+        self._catalogs.clear()
         predecessors = {server.entry.name: server for server in retired}
         for entry in self._entries.values():
             key = (entry.key, "", "")

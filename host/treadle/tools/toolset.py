@@ -13,7 +13,7 @@ from treadle.tools.names import tool_name
 from treadle.tools.schemas import Unrepairable, repair
 from treadle.tools.text import Redact, brief
 
-MAX_TOOLS = 2000
+MAX_TOOLS = 5000
 MAX_DESCRIPTION = 4000
 MAX_INSTRUCTIONS = 4000
 MAX_WARNINGS = 20
