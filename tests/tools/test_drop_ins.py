@@ -120,6 +120,16 @@ def test_an_env_file_is_read_beside_the_drop_in(tmp_path):
     assert entry(tmp_path, command="run", envFile=".env", env={"C": "e"}).env == {"A": "b # c", "B": "d", "C": "e"}
 
 
+def test_a_variable_that_only_the_entry_sets_is_left_for_its_command(tmp_path):
+    bridge = entry(tmp_path, command="bridge", args=["Authorization:${AUTH}"], env={"AUTH": "Bearer 12345678"})
+    assert bridge.args == ("Authorization:${AUTH}",)
+
+
+def test_a_url_may_name_a_unix_socket(tmp_path):
+    near = entry(tmp_path, url="unix:///run/x.sock#/api/mcp")
+    assert (near.socket, near.url) == ("/run/x.sock", "http://localhost/api/mcp")
+
+
 def test_keys_that_restrict_or_mislead(tmp_path):
     assert not entry(tmp_path, command="run", disabledTools=["rm"]).offers("rm")
     assert not entry(tmp_path, command="run", includeTools=[]).offers("any")
@@ -140,6 +150,8 @@ def test_keys_that_restrict_or_mislead(tmp_path):
         ({"command": "run", "timeout": -1}, "positive"),
         ({"command": "run", "excludeTools": ["a"], "disabledTools": ["b"]}, "keep one"),
         ({"command": "run", "type": "sse"}, "needs a url"),
+        ({"command": "\ud800"}, "surrogate"),
+        ({"command": "run", "timeout": float("nan")}, "positive"),
         ({"url": "localhost:80"}, "must look like"),
         ({"url": "ws://h", "type": "ws"}, "not supported"),
         ({"url": "http://h", "headers": {"A": "b\r\nC: d"}}, "one line"),
@@ -161,6 +173,7 @@ def test_an_unusable_entry_says_why_and_spares_its_neighbour(tmp_path, written, 
         (claude(a={"command": "run"}).encode("utf-16"), "UTF-16"),
         (b'{\n"caf\xe9": 1}', "line 2"),
         (b"", "empty"),
+        (b"```json\n{}\n```", "Markdown fence"),
         (b'{"mcpservers": {"a": {}}}', "defines no servers"),
         (b'{"mcpServers": {"a": {}, "a": {}}}', "'a' twice"),
         (b'{"mcpServers": {"a": {}, "a": {},}}', "'a' twice"),
@@ -245,6 +258,17 @@ def test_bad_commands_say_why_and_change_nothing(cli, command, arguments, words)
     with pytest.raises(TreadleError, match=words):
         cli(command, *arguments)
     assert {name: entry.command for name, entry in cli.entries().items()} == {"one": "sh"}
+
+
+def test_import_takes_this_projects_servers_and_names_the_others(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / ".env").write_text("A=b")
+    here = {"mcpServers": {"here": {"command": "./run", "envFile": "${workspaceFolder}/.env"}}}
+    projects = {str(tmp_path): here, "/other": {"mcpServers": {"there": {"command": "run"}}}}
+    (tmp_path / ".claude.json").write_text(json.dumps({"projects": projects}))
+    assert "Skipped there" in cli(import_, ".claude.json")
+    [entry] = cli.entries().values()
+    assert (entry.name, entry.cwd, entry.env) == ("here", str(tmp_path), {"A": "b"})
 
 
 def test_import_copies_only_the_servers_and_leaves_variables_unexpanded(cli, tmp_path):

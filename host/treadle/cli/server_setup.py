@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 @click.argument("name")
 @click.argument("command", nargs=-1)
 @click.option("--url", help="Connect to a server that runs elsewhere, in place of a command.")
-@click.option("--transport", type=click.Choice(["http", "sse"]), help="For a URL. By default both are tried.")
+@click.option("--transport", type=click.Choice(["http", "sse"]), help="For a URL. http falls back to sse.")
 @click.option("--env", "-e", multiple=True, metavar="NAME=VALUE", help="A variable for the command.")
 @click.option("--header", "-H", multiple=True, metavar="'NAME: VALUE'", help="A header for the URL.")
 @click.option("--sandbox", is_flag=True, help="Run the command in the task's sandbox.")
@@ -67,15 +67,21 @@ def import_(places: Any, file: Path) -> None:
     from treadle.config.servers import parse_server_file
 
     found, known = parse_server_file(read_text(file), file), _configured(places)
-    if not found.servers:
-        raise TreadleError(f"{file} defines no servers; name the file that has them, such as a project's .mcp.json.")
     folder = file.absolute().parent
     project = folder.parent if folder.name in (".vscode", ".cursor", ".codex") else folder
-    for name, written in found.servers.items():
+    servers = {name: _anchored(written, project) for name, written in found.servers.items()}
+    for place, its_servers in found.projects.items():
+        if Path(place) == Path.cwd():
+            servers |= {name: _anchored(written, Path.cwd()) for name, written in its_servers.items()}
+        else:
+            _say(f"Skipped {', '.join(its_servers)}: to import a project's own servers, run this in {place}.")
+    if not servers:
+        raise TreadleError(f"{file} has no servers to import; name the file that has them.")
+    for name, written in servers.items():
         if name in known:
             _say(f"Skipped {name}: it is already defined in {known[name].source}.")
         else:
-            _install(places, name, _anchored(written, project), found.inputs, strict=False)
+            _install(places, name, written, found.inputs, strict=False)
 
 
 @click.command()
@@ -122,6 +128,8 @@ def _anchored(written: Any, folder: Path) -> Any:
         return isinstance(path, str) and bool(path) and not path.startswith(("/", "~", "$"))
 
     moved = {key: str(folder / written[key]) for key in ("cwd", "envFile") if relative(written.get(key))}
+    if isinstance(env_file := written.get("envFile"), str) and "${workspaceFolder}" in env_file:
+        moved["envFile"] = env_file.replace("${workspaceFolder}", str(folder))
     arguments = written["args"] if isinstance(written.get("args"), list) else []
     local = any(relative(word) and os.path.lexists(folder / word) for word in arguments)
     if not written.get("cwd") and (local or ("/" in command and relative(command))):

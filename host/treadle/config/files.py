@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import stat
 import tomllib
 from pathlib import Path
@@ -10,6 +11,12 @@ from typing import Any
 from treadle.errors import TreadleError
 
 MAX_FILE_BYTES = 4 * 2**20
+PASTED = {
+    "(?m)^```": "a Markdown fence; delete those lines",
+    "[“”‘’]": "curly quotes; type plain ones",
+    "\u00a0": "no-break spaces; type plain ones",
+    "\r(?!\n)": "lines that end in a bare CR; save it with LF or CRLF",
+}
 
 
 def read_text(path: Path) -> str:
@@ -48,10 +55,7 @@ def parse_toml(text: str, path: Path) -> dict[str, Any]:
 
 def typography_hint(text: str) -> str:
     """What a word processor or a web page may have done to a file that does not parse."""
-    for characters, name in (("“”‘’", "curly quotes"), ("\u00a0", "no-break spaces")):
-        if any(character in text for character in characters):
-            return f" The file has {name}; type plain ones."
-    return ""
+    return next((f" The file has {hint}." for pattern, hint in PASTED.items() if re.search(pattern, text)), "")
 
 
 def config_files(folder: Path, *suffixes: str) -> list[Path]:

@@ -39,7 +39,7 @@ class ServerEntry:
     cwd: str | None = None
     url: str | None = field(default=None, repr=False)
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
-    transport: Transport | None = None  # None: stdio for a command; for a URL, Streamable HTTP and then SSE
+    transport: Transport | None = None  # None: stdio for a command, "http" for a URL; "http" falls back to SSE
     socket: str | None = None  # a Unix socket that carries the HTTP
     oauth: OAuth = OAuth()
     start_timeout_seconds: float = 60

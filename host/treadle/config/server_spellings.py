@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import difflib
+import json
+import os
 import re
 from collections import ChainMap
 from collections.abc import Mapping
@@ -34,6 +36,10 @@ def looks_like_entry(value: Any) -> bool:
     return isinstance(value, dict) and any(isinstance(value.get(key), str) for key in ("command", "socket", *URL_KEYS))
 
 
+def well_formed(text: str) -> str:
+    return text.encode(errors="replace").decode()
+
+
 def _plain(key: str) -> str:
     """`disabledTools`, `disabled_tools` and `disabled-tools` are one key."""
     return re.sub(r"[-_ ]", "", key).lower()
@@ -54,7 +60,7 @@ class Table:
         for key, value in found:
             if not isinstance(value, kind):
                 raise TreadleError(f"{key} must be {expected}")
-            if value != found[0][1]:
+            if key != found[0][0] and value != found[0][1]:
                 raise TreadleError(f"{found[0][0]} and {key} mean the same but differ; keep one")
         return found[0][1] if found else None
 
@@ -75,7 +81,7 @@ class EntryReader:
 
     def __init__(self, name: str, path: Path, environ: Mapping[str, str], inputs: Mapping[str, str]) -> None:
         self.secrets: set[str] = set()
-        self._name, self._path, self._inputs = name.encode(errors="replace").decode(), path, inputs
+        self._name, self._path, self._source, self._inputs = well_formed(name), path, well_formed(str(path)), inputs
         self._home = environ.get("HOME") or str(Path.home())
         self._warnings: list[str] = []
         editor = {"workspaceFolderBasename": WORKSPACE_NAME, "userHome": self._home, "pathSeparator": "/"}
@@ -85,14 +91,16 @@ class EntryReader:
     def read(self, written: Any) -> ServerEntry:
         try:
             table = Table(written, "the entry")
+            if well_formed(text := json.dumps(written, ensure_ascii=False, default=str)) != text:
+                raise TreadleError("it holds half of a \\u surrogate pair; type the character itself")
             if self._flag(table, "disabled") or self._flag(table, "enabled") is False:
-                return ServerEntry(self._name, disabled=True, source=str(self._path))
+                return ServerEntry(self._name, disabled=True, source=self._source)
             settings = self._process(table) | self._remote(table) | self._limits(table)
             warnings = (*self._warnings, *table.ignored())
-            entry = ServerEntry(self._name, **settings, source=str(self._path), warnings=warnings)
+            entry = ServerEntry(self._name, **settings, source=self._source, warnings=warnings)
             _check(entry)
         except TreadleError as error:
-            return ServerEntry(self._name, error=str(error), source=str(self._path))
+            return ServerEntry(self._name, error=str(error), source=self._source)
         return entry
 
     def _process(self, table: Table) -> dict[str, Any]:
@@ -103,6 +111,8 @@ class EntryReader:
             if name in self._variables:
                 env[name] = self._note(name, self._variables[name])
         env |= {name: self._text(value, name) for name, value in self._pairs(table, "env").items()}
+        for name in env.keys() - self._variables.keys():
+            self._variables[name] = f"${{{name}}}"  # Left for the command, such as a shell, to fill in.
         command, cwd = self._string(table, "command"), self._string(table, "cwd")
         return {
             "command": command and self._tilde(command),
@@ -133,8 +143,11 @@ class EntryReader:
         if kind and _plain(kind) not in TRANSPORTS:
             raise TreadleError(f"the transport {kind!r} is not supported; use stdio, http or sse")
         socket, url = self._string(table, "socket"), self._string(table, *URL_KEYS)
+        if url and url.startswith("unix://"):
+            socket, _, path = url.removeprefix("unix://").partition("#")
+            url = f"http://localhost/{path.lstrip('/') if path else 'mcp'}"
         return {
-            "url": url.strip() if url else "http://localhost/mcp" if socket else None,
+            "url": url or ("http://localhost/mcp" if socket else None),
             "socket": self._place(socket) if socket else None,
             "headers": {name: value.strip() for name, value in headers.items()},
             "transport": TRANSPORTS[_plain(kind)] if kind else None,
@@ -199,7 +212,7 @@ class EntryReader:
 
     def _string(self, table: Table, *keys: str) -> str | None:
         written = table.get(str, "a string", *keys)
-        return self._text(written, keys[0]) if written else None
+        return self._text(written, keys[0]).strip() if written else None
 
     def _strings(self, table: Table, *keys: str) -> tuple[str, ...] | None:
         if (written := table.get(list, 'a list, such as ["a", "b"]', *keys)) is None:
@@ -232,9 +245,9 @@ class EntryReader:
 
     def _note(self, key: str, value: str) -> str:
         found = [first or second for first, second in URL_SECRET.findall(value)]
-        if SECRET_NAME.search(key) and not value.startswith(("/", "${")):
+        if SECRET_NAME.search(key) and not (value.startswith("/") and os.path.lexists(value)):  # not a key's file
             found.append(re.sub(r"(?i)^(bearer|basic|token) +", "", value.strip()))
-        self.secrets.update(secret for secret in found if len(secret) >= MIN_SECRET_CHARACTERS)
+        self.secrets.update(text for text in found if len(text) >= MIN_SECRET_CHARACTERS and text[:2] != "${")
         return value
 
     def _tilde(self, text: str) -> str:

@@ -12,7 +12,7 @@ from typing import Any
 
 from treadle.config.files import config_files, parse_toml, read_text, typography_hint
 from treadle.config.server_entry import ServerEntry
-from treadle.config.server_spellings import EntryReader, looks_like_entry
+from treadle.config.server_spellings import EntryReader, looks_like_entry, well_formed
 from treadle.errors import TreadleError
 
 __all__ = ["DropIns", "Loaded", "ServerEntry", "ServerFile", "parse_server_file"]
@@ -35,7 +35,8 @@ class ServerFile:
     """A file's entries as they are written, and the defaults of its VS Code `inputs`."""
 
     servers: dict[str, Any]
-    inputs: dict[str, str] = field(default_factory=dict)
+    inputs: dict[str, str]
+    projects: dict[str, dict[str, Any]]  # Claude Code's entries for single folders
 
 
 class DropIns:
@@ -51,11 +52,14 @@ class DropIns:
         loaded = Loaded()
         self._read_files(loaded.problems)
         for path, (_, file) in self._good.items():
+            if file.projects:
+                loaded.problems.append(f"{path}: servers under projects are not used; import the file in that folder.")
             for name, written in file.servers.items():
                 reader = EntryReader(name, path, self._environ, file.inputs)
                 self._admit(reader.read(written), loaded)
                 loaded.secrets.update(reader.secrets)
         loaded.problems.extend(f"{e.source}: server {e.name}: {e.error}" for e in loaded.entries.values() if e.error)
+        loaded.problems[:] = map(well_formed, loaded.problems)
         self._sources = {name: entry.source for name, entry in loaded.entries.items()}
         return loaded
 
@@ -98,12 +102,23 @@ def parse_server_file(text: str, path: Path) -> ServerFile:
     document = parse_toml(text, path) if path.suffix.lower() == ".toml" else _parse_json(text, path)
     if isinstance(document, dict) and isinstance(document.get("mcp"), dict) and "servers" in document["mcp"]:
         document = document["mcp"]  # VS Code's settings.json
-    servers = _servers_in(document, path)
+    projects = _projects_in(document)
+    servers = _servers_in({"mcpServers": {}} | document if projects else document, path)
     for name in _listed(document, "disabledMcpjsonServers") + _listed(document, "disabledMcpServers"):
         if isinstance(name, str) and name in servers:
             servers[name] = {"disabled": True}
     inputs = [item for item in _listed(document, "inputs") if isinstance(item, dict)]
-    return ServerFile(servers, {str(item.get("id")): str(item["default"]) for item in inputs if "default" in item})
+    defaults = {str(item.get("id")): str(item["default"]) for item in inputs if "default" in item}
+    return ServerFile(servers, defaults, projects)
+
+
+def _projects_in(document: Any) -> dict[str, dict[str, Any]]:
+    projects = document.get("projects") if isinstance(document, dict) else None
+    return {
+        folder: servers
+        for folder, project in (projects.items() if isinstance(projects, dict) else ())
+        if isinstance(project, dict) and isinstance(servers := project.get("mcpServers"), dict) and servers
+    }
 
 
 def _servers_in(document: Any, path: Path) -> dict[str, Any]:

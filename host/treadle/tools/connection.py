@@ -35,7 +35,8 @@ PROGRESS_SECONDS = 0.25
 IDENTITY = types.Implementation(name="treadle", version=version("treadle"))
 # Errors that look like the server's answer, but are an SDK or a proxy saying that none came.
 UNANSWERED = re.compile(
-    r"(MCP error \S+ )?(Connection closed|Request (\S+ )?timed out|SSE stream|Unexpected content type|server answered a)"
+    r"(MCP error \S+ )?(Connection closed|Request (\S+ )?timed out"
+    r"|SSE stream|Unexpected content type|server answered a request with 202)"
 )
 EMPTY = {"resultType": "complete", "content": [], "ttlMs": 0, "cacheScope": "private"}
 
@@ -89,7 +90,7 @@ class Connection:
         except Exception as error:
             if entry.command and vitals.ended:  # Some older servers exit on a method that they do not know.
                 await attempt("stdio", "legacy")
-            elif entry.url and entry.transport is None and first.status in (400, 404, 405):
+            elif entry.url and entry.transport != "sse" and first.status in (400, 404, 405):
                 exchange.set(Exchange())
                 try:
                     await attempt("sse", "legacy")
@@ -196,7 +197,7 @@ class Connection:
         if isinstance(error, OAuthError) and not isinstance(error, AuthorizationRequiredError):
             return f"authorization failed: {error}"
         if status == 401 or isinstance(error, AuthorizationRequiredError):
-            return f"it wants credentials, or wider ones; check its headers, or run: treadle servers login {self.entry.name}"
+            return f"it is not authorized; check its headers, or run: treadle servers login {self.entry.name}"
         if isinstance(cause, httpx2.TransportError):
             return f"the connection to {where} failed ({str(cause) or type(cause).__name__})"
         if status >= 400:
