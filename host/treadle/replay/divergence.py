@@ -1,0 +1,123 @@
+"""Whether two events amount to the same, and how to show a person where they do not."""
+
+from __future__ import annotations
+
+import difflib
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from treadle.core import events as ev
+from treadle.core.clip import one_line
+from treadle.core.values import Call, Json
+
+MAX_DIFF_LINES = 80
+MAX_LINE = 240
+MAX_COMPARED_LINES = 2000  # from the first that differs; difflib is quadratic at worst
+
+# What a rerun cannot repeat (clocks, backoff, reservations, paths), and what only people read.
+INCIDENTAL: dict[str, dict[str, Any]] = {
+    "model_called": dict.fromkeys(("prompt_tokens", "max_tokens", "nano_usd", "counted"), True),
+    "model_replied": {"charge": True},
+    "model_failed": {"charge": True},
+    "tool_finished": {"clipped": {"path"}},
+    "approval_requested": dict.fromkeys(("id", "reason", "preview", "expires_at"), True),
+    "child_started": {"child": {"at"}},
+    "held": {"until": True},
+}
+ANSWERED_BY = {
+    "loop": "is refused by the loop",
+    "gate": "is denied by the gates",
+    "hook": "is denied by a hook",
+    "person": "is denied by a person",
+}
+PURPOSES = {"step": "its next step", "checkpoint": "a checkpoint", "compaction": "a summary", "judge": "a verdict"}
+
+
+@dataclass(frozen=True)
+class Divergence:
+    step: int  # the model's reply that it follows from, counted from 1
+    seq: int  # of the recorded event
+    call: Call | None
+    recorded: Sequence[str]  # a headline, then detail
+    now: Sequence[str]
+
+    def as_json(self) -> Json:
+        return {
+            "step": self.step,
+            "seq": self.seq,
+            "call": self.call and {"tool": self.call.name, "arguments": self.call.arguments},
+            "recorded": self.recorded[0],
+            "now": self.now[0],
+            "diff": "\n".join(self.diff()),
+        }
+
+    def diff(self) -> list[str]:
+        pairs = enumerate(zip(self.recorded, self.now, strict=False))
+        first = next((n for n, (old, new) in pairs if old != new), min(len(self.recorded), len(self.now)))
+        start = max(first - 3, 0)
+        old, new = (list(side[start : start + MAX_COMPARED_LINES]) for side in (self.recorded, self.now))
+        body = list(difflib.unified_diff(old, new, lineterm=""))[3:]
+        lines = ["…" if line.startswith("@@") else line for line in ["@@"] * bool(start) + body]
+        more = [f"… and {len(lines) - MAX_DIFF_LINES:,} more lines"] if lines[MAX_DIFF_LINES:] else []
+        return ["--- recorded", "+++ now", *lines[:MAX_DIFF_LINES], *more]
+
+
+def same(recorded: ev.Event, now: ev.Event) -> bool:
+    return _essence(recorded) == _essence(now)
+
+
+def sides(recorded: ev.Event, now: ev.Event, wholes: tuple[str | None, str | None]) -> tuple[list[str], list[str]]:
+    """Two events that differ, told so that the difference shows."""
+    for old, new in (
+        (describe(recorded, wholes[0]), describe(now, wholes[1])),  # A change in the tool explains one in its clip.
+        (describe(recorded), describe(now)),
+    ):
+        if old != new:
+            return old, new
+    return old + _fields(recorded), new + _fields(now)
+
+
+def describe(event: ev.Event, whole: str | None = None) -> list[str]:
+    match event:
+        case ev.ToolFinished(result=result):
+            outcome = ANSWERED_BY.get(event.source) or ("fails" if result.is_error else "gives a result")
+            clipped = ", which is clipped" if event.clipped and not whole else ""
+            return told(f"{event.tool} {outcome}{clipped}", whole or result.text)
+        case ev.ToolStarted():
+            return [f"{event.tool} runs"]
+        case ev.ApprovalRequested():
+            return told(f"{event.tool} waits for a person", event.reason)
+        case ev.ModelCalled():
+            return told(f"the model is asked for {PURPOSES[event.purpose]}", event.reason)
+        case ev.Stopped():
+            return told(f"the task stops as {event.status}" + f" ({event.reason})" * bool(event.reason), event.result)
+        case ev.Compacted():
+            return told("the conversation is compacted", event.opening)
+        case ev.Checked():
+            return told(f"the {event.check} check {'passes' if event.passed else 'fails'}", event.detail)
+        case ev.ChildStarted():
+            return told(f"agent {event.child.agent} is given a task", event.child.prompt)
+    return [event.type.replace("_", " "), *_fields(event)]
+
+
+def told(headline: str, text: str | None) -> list[str]:
+    return [headline, *(f"  {piece}" for line in (text.split("\n") if text else ()) for piece in _pieces(line))]
+
+
+def call_line(call: Call) -> str:
+    return f"{call.name} {one_line(json.dumps(call.arguments, ensure_ascii=False), 200)}"
+
+
+def _pieces(line: str) -> Iterator[str]:
+    """Wrapped and not cut, so that a change far along a line still shows."""
+    return (line[start : start + MAX_LINE] for start in range(0, len(line) or 1, MAX_LINE))
+
+
+def _essence(event: ev.Event) -> Json:
+    return event.model_dump(exclude={"at": True, **INCIDENTAL.get(event.type, {})})
+
+
+def _fields(event: ev.Event) -> list[str]:
+    return told("", json.dumps(_essence(event), indent=1, ensure_ascii=False))[1:]

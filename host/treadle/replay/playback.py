@@ -1,0 +1,178 @@
+"""A Journal made of a recording. What the loop appends is compared with the recorded event, which is then folded.
+
+Much in a journal is not the loop's doing. *News* (a message, a decision, a child's report) is folded in at the next
+append, as the real journal does. What was *imposed* (a cut, a hold for the daily cap, new rules) halts the loop, is
+folded in, and the loop starts again from the journal, as it does after a crash.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import NoReturn, TypeVar
+
+from treadle.core import events as ev
+from treadle.core.loop import advance
+from treadle.core.own_tools import real_call
+from treadle.core.policy import Policy
+from treadle.core.ports import World
+from treadle.core.state import fold
+from treadle.core.tools import InputNeeded
+from treadle.core.values import Call, Result
+from treadle.replay.divergence import Divergence, describe, same, sides
+from treadle.replay.transcript import Entry, Recording
+
+E = TypeVar("E", bound=ev.Event)
+Rules = Callable[[Policy], Policy]  # from the recorded policy to the one to replay under
+
+NEWS = tuple(kind for kind in ev.OUTSIDE if kind is not ev.RunCut)
+UNANSWERED = Result(text="The run was cut during this read.")
+
+
+class Halt(Exception):
+    """The loop can go no further: the recording ends, imposes something, or differs."""
+
+
+class Playback:
+    def __init__(self, recording: Recording, rules: Rules) -> None:
+        self.state = fold([recording.task])
+        self.steps = 0
+        self.divergence: Divergence | None = None
+        self.wholes: dict[str, str] = {}  # what the loop is about to clip, by output id
+        self._rules, self._ahead = rules, deque(recording.entries[1:])
+        self._confirmed: set[int] = set()  # results that the loop gave before their turn
+        self._unanswered: set[str] = set()
+
+    async def play(self, world: World) -> None:
+        while self._ahead and not self.divergence:
+            try:
+                if self.state.status == "running":
+                    await advance(self, world)
+                else:
+                    self._take()
+            except* Halt:
+                self._unanswered.clear()
+                if not self.divergence:
+                    self._take_news()
+                    if self._ahead:
+                        self._take()
+
+    # What the loop calls.
+
+    async def record(self, event: ev.Event) -> None:
+        entry = self.upcoming()
+        if isinstance(event, ev.ToolFinished | ev.ApprovalRequested):
+            if isinstance(event, ev.ToolFinished) and event.result == UNANSWERED:
+                return
+            entry = self._outcome_of(event.call_id) or entry
+        if entry.seq in self._confirmed:  # Given twice, so the loop will not give those before it first.
+            self._ahead.remove(entry)
+            self.state.apply(entry.event)
+            return
+        self._compare(entry, event)
+        # Reads side by side may finish in any order, and are folded in the recorded one.
+        self._confirmed.add(entry.seq)
+        while (first := next(self._past_news(), None)) and first.seq in self._confirmed:
+            self._take_news()
+            self._take()
+
+    async def decide(self, *events: ev.Event) -> bool:
+        self.upcoming()
+        if self._take_news():
+            return False
+        for event in events:
+            self._compare(self.upcoming(), event)
+            self._take()
+        return True
+
+    async def reserve(self, called: ev.ModelCalled, least: int) -> bool:
+        return await self.decide(called)
+
+    async def settled(self) -> bool:
+        return False
+
+    # What the recorded world asks.
+
+    def upcoming(self) -> Entry:
+        """The next event that the loop must produce."""
+        entry = next(self._past_news(), None)
+        if entry is None or self.divergence or self._imposed(entry.event):
+            raise Halt
+        return entry
+
+    def expect(self, kinds: tuple[type[E], ...], doing: str) -> E:
+        entry = self.upcoming()
+        if not isinstance(entry.event, kinds):
+            self.diverge(entry, [doing])
+        return entry.event
+
+    def answer_to(self, call: Call) -> Entry | None:
+        """What the tool said. None for a read that was still under way, beside others, when the run was cut."""
+        first, entry = self.upcoming(), self._outcome_of(call.id)
+        match entry and entry.event:
+            case ev.ToolFinished(source="tool") | ev.ApprovalRequested(input=InputNeeded()):
+                return entry
+            case None if call.id not in self._unanswered:
+                self._unanswered.add(call.id)
+                return None
+        self.diverge(entry or first, [f"{call.name} runs"], call_id=call.id)
+
+    def next_word_on(self, call_id: str) -> ev.Event | None:
+        for entry in self._ahead:
+            if isinstance(entry.event, ev.ModelReplied):
+                break
+            if getattr(entry.event, "call_id", None) == call_id:
+                return entry.event
+        return None
+
+    def diverge(
+        self, entry: Entry, now: list[str], recorded: list[str] | None = None, call_id: str | None = None
+    ) -> NoReturn:
+        call = next((real_call(call) for call in self.state.talk.calls if call.id == call_id), None)
+        step = self.steps + (isinstance(entry.event, ev.ModelCalled) and not call)
+        found = Divergence(step, entry.seq, call, recorded or describe(entry.event), now)
+        self.divergence = self.divergence or found
+        raise Halt
+
+    def _compare(self, entry: Entry, event: ev.Event) -> None:
+        recorded, whole = entry.event, None
+        if isinstance(recorded, ev.ToolFinished) and isinstance(event, ev.ToolFinished):
+            whole = self.wholes.pop(event.clipped.id, None) if event.clipped else None
+            if entry.only_a_clip and event.source == "tool" and recorded.result.text in (whole, event.result.text):
+                event = event.model_copy(update={"result": recorded.result, "clipped": recorded.clipped})
+        if not same(recorded, event):
+            old, new = sides(recorded, event, (entry.whole, whole if entry.whole else None))
+            self.diverge(entry, new, old, getattr(event, "call_id", None) or getattr(recorded, "call_id", None))
+
+    def _imposed(self, event: ev.Event) -> bool:
+        failure = self.state.failure
+        match event:
+            case ev.Held():  # By a daily cap, a provider's breaker or a drain.
+                return event.reason not in ("delegate", f"provider: {failure.message}" if failure else "delegate")
+            case ev.Stopped(status="failed"):  # By a fault in the surroundings, such as a missing key.
+                return not (self.state.ending or failure)
+        return isinstance(event, ev.RunCut | ev.PolicyNoted)
+
+    def _outcome_of(self, call_id: str) -> Entry | None:
+        for entry in self._past_news():
+            if not isinstance(entry.event, ev.ToolFinished | ev.ApprovalRequested):
+                break
+            if entry.event.call_id == call_id:
+                return entry
+        return None
+
+    def _past_news(self) -> Iterator[Entry]:
+        return (entry for entry in self._ahead if not isinstance(entry.event, NEWS))
+
+    def _take_news(self) -> bool:
+        before = len(self._ahead)
+        while self._ahead and isinstance(self._ahead[0].event, NEWS):
+            self._take()
+        return len(self._ahead) < before
+
+    def _take(self) -> None:
+        event = self._ahead.popleft().event
+        if isinstance(event, ev.PolicyNoted):
+            event = event.model_copy(update={"policy": self._rules(event.policy)})
+        self.steps += isinstance(event, ev.ModelReplied)
+        self.state.apply(event)

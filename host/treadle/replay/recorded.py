@@ -1,0 +1,105 @@
+"""A World made of a recording. It reaches no model, server or command, and writes nothing."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable
+from pathlib import PurePath
+from typing import Literal
+
+from treadle.core import events as ev
+from treadle.core import words
+from treadle.core.door import COUNT_MARGIN
+from treadle.core.gates import Verdict
+from treadle.core.model import Failure, ModelInfo, Reply, Request
+from treadle.core.policy import Policy, Verify
+from treadle.core.tools import Answer, Outcome
+from treadle.core.values import Call, ToolSpec, UserMessage
+from treadle.replay.playback import UNANSWERED, Playback
+from treadle.replay.transcript import Entry, Recording
+from treadle.running.world import resolve
+
+
+class RecordedWorld:
+    draining = False
+
+    def __init__(self, recording: Recording, playback: Playback) -> None:
+        self._playback, self._state = playback, playback.state
+        events = (entry.event for entry in recording.entries)
+        self._paths = {e.clipped.id: e.clipped.path for e in events if isinstance(e, ev.ToolFinished) and e.clipped}
+
+    def policy(self) -> Policy:
+        return self._state.policy or Policy()
+
+    def model(self, name: str) -> RecordedModel:
+        prepared = self._state.prepared
+        assert prepared
+        info = prepared.model if name == prepared.model.name else prepared.judge
+        return RecordedModel(info or prepared.model, self._playback)
+
+    def resolve(self, path: str) -> PurePath:
+        return resolve(self._state.task.workspace, path)
+
+    def show(self, kind: Literal["text", "progress"], text: str) -> None:
+        pass
+
+    async def prepare(self) -> ev.TaskPrepared:
+        return self._playback.expect((ev.TaskPrepared,), "the task is prepared")
+
+    async def command(self, name: ev.CommandName) -> ev.CommandFinished:
+        return self._playback.expect((ev.CommandFinished,), f"the {name} command runs")
+
+    async def screen(self, call: Call) -> Verdict | None:
+        match self._playback.next_word_on(call.id):
+            case ev.ToolFinished(source="hook", result=result):
+                return Verdict("deny", result.text.partition(": ")[2])
+            case ev.ApprovalRequested(reason=reason) if reason.startswith("hook: "):
+                return Verdict("ask", reason.removeprefix("hook: "))
+        return None
+
+    async def preview(self, call: Call) -> str:
+        return ""
+
+    async def call(self, tool: ToolSpec, call: Call, answer: Answer | None) -> Outcome:
+        entry = self._playback.answer_to(call)
+        return await self._outcome(entry, tool, call, answer) if entry else UNANSWERED
+
+    async def _outcome(self, entry: Entry, tool: ToolSpec, call: Call, answer: Answer | None) -> Outcome:
+        return (
+            entry.event.input if isinstance(entry.event, ev.ApprovalRequested) and entry.event.input else entry.result
+        )
+
+    async def keep(self, output_id: str, text: str) -> ev.Clipped:
+        self._playback.wholes[output_id], data = text, text.encode()
+        path = self._paths.get(output_id, "(nowhere: this is a replay)")
+        return ev.Clipped(id=output_id, size=len(data), path=path, digest=hashlib.sha256(data).hexdigest())
+
+    async def inspect(self, verify: Verify) -> ev.Checked:
+        return self._playback.expect((ev.Checked,), "the verifier runs")
+
+
+class RecordedModel:
+    def __init__(self, info: ModelInfo, playback: Playback) -> None:
+        self.info, self._playback = info, playback
+
+    async def reply(self, request: Request, on_text: Callable[[str], None]) -> Reply | Failure:
+        kinds: tuple[type[ev.ModelReplied | ev.ModelFailed], ...] = (ev.ModelReplied, ev.ModelFailed)
+        event = self._playback.expect(kinds, "the model replies")
+        return event.reply if isinstance(event, ev.ModelReplied) else event.failure
+
+    async def count(self, request: Request) -> int | None:
+        """Only a count that let a call through is on record. Any other changed nothing."""
+        called = self._playback.upcoming().event
+        if isinstance(called, ev.ModelCalled) and called.counted and called.purpose in _purposes(request):
+            return int((called.prompt_tokens - 16) / COUNT_MARGIN)
+        return None
+
+    def pause_seconds(self) -> float:
+        return 0.0
+
+
+def _purposes(request: Request) -> tuple[ev.Purpose, ...]:
+    last = request.messages[-1]
+    if request.may_call:
+        return ("step", "judge")
+    return ("compaction",) if isinstance(last, UserMessage) and words.SUMMARISE in last.texts else ("checkpoint",)

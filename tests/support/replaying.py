@@ -1,0 +1,46 @@
+"""Holding every journal that a test leaves behind to the promise that it replays."""
+
+import asyncio
+import contextlib
+import json
+import sqlite3
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+
+from treadle.replay.rerun import rerun
+from treadle.replay.transcript import parse
+
+
+def assert_all_replay(world):
+    """Replays every task in the world's state folder under its recorded rules. Returns how many there were."""
+    recordings = [parse(text, f"task {task}") for task, text in transcripts(world.state).items()]
+
+    async def replay_all():
+        return [await rerun(recording) for recording in recordings]
+
+    with ThreadPoolExecutor(1) as thread:  # The caller may be inside an event loop.
+        reports = thread.submit(asyncio.run, replay_all()).result() if recordings else []
+    for report in reports:
+        story = " ".join(f"{entry.seq}:{entry.event.type}" for entry in report.recording.entries[-200:])
+        assert not (found := report.divergence), "\n".join(
+            [f"task {report.recording.task.id} diverges at event {found.seq} of {story}", *found.diff()]
+        )
+    return len(reports)
+
+
+def transcripts(state):
+    """By task id. Read from the database itself, since opening a host would reap what a test left running."""
+    path, found = state / "treadle.db", defaultdict(str)
+    if not path.is_file():
+        return found
+    sql = "SELECT id, events.seq, body FROM events JOIN tasks ON n = task ORDER BY n, events.seq"
+    with contextlib.closing(sqlite3.connect(path, timeout=30)) as database:
+        if not database.execute("SELECT 1 FROM sqlite_master WHERE name = 'events'").fetchall():
+            return found
+        for task, seq, body in database.execute(sql):
+            event = {"seq": seq, **json.loads(body)}
+            output = event.get("clipped") and state / "outputs" / task / f"{event['clipped']['id']}.txt"
+            if output and output.is_file() and output.stat().st_size <= 2**20:
+                event["whole"] = output.read_bytes().decode()
+            found[task] += json.dumps(event) + "\n"
+    return found
