@@ -18,7 +18,6 @@ from treadle.cli.terminal import line, say
 from treadle.config.parsing import parse
 from treadle.errors import Unavailable
 from treadle.host import Host, Role, open_host
-from treadle.intake.listening import user_name
 from treadle.intake.requests import Decision, Explain, NewTask, Resume
 from treadle.intake.tasks import Origin
 from treadle.places import Places
@@ -44,6 +43,7 @@ def hosting(places: Places, role: Role) -> Iterator[Local]:
         finally:
             portal.call(leave.set)
             life.result()
+            portal.call(portal.stop, True)  # A follower may still be waiting for events.
 
 
 class Local:
@@ -53,7 +53,7 @@ class Local:
         self.host, self.records, self._portal, self._life = host, records, portal, life
 
     def submit(self, new: Json, delivery: str | None = None, origin: Origin | None = None) -> Json:
-        return self.call(self.host.tasks.submit, parse(NewTask, new, ""), delivery, origin)
+        return self.call(self.host.tasks.submit, parse(NewTask, new, "Not submitted"), delivery, origin)
 
     def page(self, limit: int = 50, cursor: str | None = None, **filters: str | None) -> Json:
         return self.call(self.host.tasks.page, limit, int(cursor or 0), **filters)
@@ -68,7 +68,7 @@ class Local:
         return self.call(self.host.tasks.cancel, task_id)
 
     def resume(self, task_id: str, resume: Json) -> Json:
-        return self.call(self.host.tasks.resume, task_id, parse(Resume, resume, ""))
+        return self.call(self.host.tasks.resume, task_id, parse(Resume, resume, "Not resumed"))
 
     def approvals(self, limit: int = 50, cursor: str | None = None, task: str | None = None) -> Json:
         return self.call(self.host.tasks.approvals, limit, int(cursor or 0), task)
@@ -77,7 +77,11 @@ class Local:
         return self.call(self.host.tasks.approval, approval_id)
 
     def decide(self, approval_id: str, decision: Json) -> Json:
-        return self.call(self.host.tasks.decide, approval_id, parse(Decision, decision, ""), user_name(os.getuid()))
+        from treadle.intake.listening import user_name  # It brings in a web server, which nothing else here needs.
+
+        return self.call(
+            self.host.tasks.decide, approval_id, parse(Decision, decision, "Not decided"), user_name(os.getuid())
+        )
 
     def status(self) -> Json:
         return self.call(self.host.reports.status)
@@ -92,7 +96,7 @@ class Local:
         return self.call(self.host.reports.tools, agent)
 
     def explain(self, asked: Json) -> Json:
-        return self.call(self.host.reports.explain, parse(Explain, asked, ""))
+        return self.call(self.host.reports.explain, parse(Explain, asked, "Not explained"))
 
     def agents(self) -> list[Json]:
         return self.call(self.host.reports.agents)

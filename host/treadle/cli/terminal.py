@@ -50,7 +50,7 @@ def prose(text: str) -> str:
 
 def line(text: str, limit: int | None = None) -> str:
     """Safe text on one line, in at most `limit` columns."""
-    text = safe(re.sub(r"[ \t]*(\r?\n|\t)\s*", " ", text[: limit and limit * 20].strip()))
+    text = safe(re.sub(r"(?:\r?\n|\t| {4})(?:\r?\n|[ \t])*", " ", text[: limit and limit * 20].strip()))
     if limit is None or width(text) <= limit:
         return text
     text = text[: limit - 1]

@@ -1,0 +1,135 @@
+"""Following a task and those that it delegates to, until it ends or only a person can move it on."""
+
+from __future__ import annotations
+
+import json
+import queue
+import threading
+import time
+from collections.abc import Iterator
+
+from treadle.cli.backend import Client, Json, every
+from treadle.cli.progress import Progress
+from treadle.cli.questions import ask
+
+ACTIVE = ("queued", "running")
+UNFINISHED = (*ACTIVE, "waiting")
+TICK_SECONDS = 0.1
+CHILDREN_SECONDS = 0.3  # between looks at delegated tasks
+
+
+def follow(client: Client, task_id: str, after: int, progress: Progress, asking: bool = False) -> Json:
+    """The task as it then stands. With `asking`, approvals are put to the person at the terminal."""
+    children, looked = Children(client, progress), 0.0
+    if after:
+        children.adopt(task_id)
+    try:
+        while True:
+            for event in _ticking(client.events(task_id, after, follow=True, live=True)):
+                if event:
+                    after = event.get("seq", after)
+                    children.notice(event)
+                    progress.show(event)
+                    continue
+                progress.tick()
+                if children.seen and time.monotonic() - looked > CHILDREN_SECONDS:
+                    children.catch_up()
+                    looked, task = time.monotonic(), client.show(task_id)
+                    if asking:
+                        _ask_all(client, task, progress)
+                    elif _stalled(client, task):
+                        children.catch_up()
+                        return task
+            task = client.show(task_id)
+            if task["status"] == "waiting" and asking:
+                _ask_all(client, task, progress)
+            elif task["status"] not in ACTIVE and task["events"] <= after:
+                return task
+    finally:
+        progress.flush()
+        progress.clear()
+
+
+def open_approvals(client: Client, task: Json) -> list[Json]:
+    """Its own, and those of the tasks under it."""
+    if task["status"] == "waiting":
+        return every(client.approvals, task=task["id"])
+    return [approval for child in _unfinished(client, task["id"]) for approval in open_approvals(client, child)]
+
+
+class Children:
+    """Delegated tasks, at any depth. They are polled, which is prompt enough for lines about tool calls."""
+
+    def __init__(self, client: Client, progress: Progress) -> None:
+        self._client, self._progress = client, progress
+        self.seen: dict[str, int] = {}  # how many of each one's events
+
+    def adopt(self, parent: str) -> None:
+        for child in _unfinished(self._client, parent):
+            self.seen[child["id"]] = child["events"]
+            self._progress.count(**child["usage"])
+            self.adopt(child["id"])
+
+    def notice(self, event: Json) -> None:
+        if event["type"] == "child_started":
+            self.seen.setdefault(event["child"]["id"], 0)
+        elif event["type"] == "child_ended":
+            self._read(event["child_id"])
+            self.seen.pop(event["child_id"], None)
+
+    def catch_up(self) -> None:
+        for child in list(self.seen):
+            self._read(child)
+
+    def _read(self, child: str) -> None:
+        for event in map(json.loads, self._client.events(child, self.seen[child]) if child in self.seen else ()):
+            self.seen[child] = event["seq"]
+            self.notice(event)
+            self._progress.show(event, child)
+
+
+def _ask_all(client: Client, task: Json, progress: Progress) -> None:
+    for approval in open_approvals(client, task):
+        progress.clear()
+        ask(client, approval)
+
+
+def _stalled(client: Client, task: Json) -> bool:
+    if (task["status"], task["reason"]) != ("queued", "delegate"):
+        return bool(task["status"] == "waiting")
+    children = _unfinished(client, task["id"])
+    return bool(children) and all(_stalled(client, child) for child in children)
+
+
+def _unfinished(client: Client, parent: str) -> list[Json]:
+    return [child for child in reversed(every(client.page, parent=parent)) if child["status"] in UNFINISHED]
+
+
+def _ticking(lines: Iterator[str]) -> Iterator[Json | None]:
+    """The events, with a None every tick while there is no backlog."""
+    inbox: queue.SimpleQueue[str | BaseException | None] = queue.SimpleQueue()
+
+    def read() -> None:
+        try:
+            for text in lines:
+                inbox.put(text)
+            inbox.put(None)
+        except BaseException as error:
+            inbox.put(error)
+
+    threading.Thread(target=read, daemon=True).start()
+    ticked = time.monotonic()
+    while True:
+        try:
+            item = inbox.get(timeout=TICK_SECONDS)
+        except queue.Empty:
+            item = ""
+        if item is None:
+            return
+        if isinstance(item, BaseException):
+            raise item
+        if item:
+            yield json.loads(item)
+        if inbox.empty() and time.monotonic() - ticked >= TICK_SECONDS:
+            ticked = time.monotonic()
+            yield None

@@ -1,0 +1,72 @@
+"""The end of a command that ran or followed a task: the result, how to go on, and the exit code."""
+
+from __future__ import annotations
+
+import math
+import sys
+
+from treadle.cli.backend import Json
+from treadle.cli.options import LIMITS
+from treadle.cli.progress import Progress
+from treadle.cli.questions import card
+from treadle.cli.terminal import emit, emit_json, is_terminal, prose, say, style
+from treadle.cli.wording import command, spent, standing
+
+EXIT_CODES = {"done": 0, "failed": 1, "cancelled": 1, "escalated": 3, "waiting": 4}
+
+
+def conclude(task: Json, approvals: list[Json], progress: Progress, as_json: bool) -> int:
+    """`approvals` are the open ones of the task and its children."""
+    if as_json:
+        emit_json(task)
+    else:
+        print_result(task, progress)
+    for approval in approvals:
+        say("\n".join(card(approval)))
+    state = standing(task | {"status": "waiting", "reason": None}) if approvals else standing(task)
+    figures = style(f" · {spent(task['usage'], task['usage_estimated'])} · task {task['id']}", dim=True)
+    say("\n" * progress.terminal + state + figures)
+    for hint in hints(task, approvals):
+        say(hint)
+    return EXIT_CODES["waiting"] if approvals else EXIT_CODES.get(task["status"], EXIT_CODES["escalated"])
+
+
+def print_result(task: Json, progress: Progress) -> None:
+    result = task["result"] or ""
+    if is_terminal(sys.stdout):
+        result = without_hint(task)
+        if progress.terminal and progress.last_words and result.startswith(progress.last_words):
+            result = result.removeprefix(progress.last_words).strip()  # It has just been streamed.
+    if result:
+        emit(prose(result), end="" if result.endswith("\n") else "\n")
+
+
+def without_hint(task: Json) -> str:
+    """A checkpoint from the journal ends by saying how to go on, which `hints` says better."""
+    result: str = task["result"] or ""
+    before, found, hint = result.rpartition(f"\n\nTo go on: treadle resume {task['id']}")
+    return before if found and "\n" not in hint else result
+
+
+def hints(task: Json, approvals: list[Json]) -> list[str]:
+    if approvals:
+        return [how_to_decide(approval) for approval in approvals]
+    if task["parent"] or task["status"] != "escalated":
+        return []
+    reason, words = task["reason"], ["resume", task["id"]]
+    if reason in LIMITS:
+        words += [LIMITS[reason][0], doubled(task, reason)]
+    elif reason in ("stuck", "unverified"):
+        words += ["--message", "what to try next"]
+    lead = "Check whether that call took effect. Then" if reason == "outcome_unknown" else "To go on"
+    return [f"{lead}: {command(*words)}"]
+
+
+def how_to_decide(approval: Json) -> str:
+    answer = ["--answer", "{…}"] if approval["form"] else []
+    return f"To go on: {command('approve', approval['id'], *answer)}  or  {command('deny', approval['id'])}"
+
+
+def doubled(task: Json, limit: str) -> str:
+    """A new total to suggest."""
+    return str(max(math.ceil(task["budget"][limit] * 2), 50_000 if limit == "tokens" else 1))
