@@ -74,9 +74,9 @@ class Stub:
         method, params = message.get("method"), message.get("params") or {}
         if method is None:
             self.answers[message["id"]] = message.get("result") or {"action": "error"}
-        elif method == "notifications/cancelled" and params["requestId"] in self.cancelled:
+        elif method == "notifications/cancelled":
             self.record(params["requestId"], ".cancelled")
-            self.cancelled[params["requestId"]].set()
+            self.cancelled.setdefault(params["requestId"], threading.Event()).set()
         if method is None or "id" not in message or self.ignores(method):
             return None
         if method == "subscriptions/listen":
@@ -143,7 +143,6 @@ class Stub:
         return text("waited")
 
     def tool_effect(self, call, key, seconds=0):
-        self.cancelled[call["id"]] = threading.Event()
         self.record(key)
         self.tool_wait(call, seconds)
         return text(f"recorded {key}")

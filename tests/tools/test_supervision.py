@@ -51,6 +51,23 @@ async def test_an_unruly_server_still_works(tmp_path, fault, monkeypatch, caplog
     assert caplog.text.count("Server stub wrote to stdout") == (fault == "noise")
 
 
+async def test_a_flood_of_notifications_slows_only_its_sender(tmp_path, monkeypatch):
+    notices = []
+
+    async def count(self, message):
+        notices.append(anyio.current_time())
+
+    monkeypatch.setattr("treadle.tools.connection.Connection._notice", count)
+    notice = {"jsonrpc": "2.0", "method": "notifications/tools/list_changed"}
+    async with hosting(tmp_path, stub(), ServerEntry("flood", "yes", (json.dumps(notice),))) as host:
+        await host.reaches("ready")
+        began, host.scope = anyio.current_time(), scope_for(tmp_path, names=("stub",))
+        notices.clear()
+        assert (await host.call("stub__wait", seconds=0.5)).text == "waited"
+        await eventually(lambda: notices)
+        assert len(notices) <= 1100 + 1000 * (anyio.current_time() - began)
+
+
 async def test_endless_pages_are_cut_off(tmp_path):
     async with hosting(tmp_path, stub("stub", "pages=endless")) as host:
         status = await host.reaches("ready")
@@ -158,7 +175,7 @@ async def test_a_timeout_and_a_cancellation_both_reach_the_server(tmp_path, era)
             await eventually(lambda: "b" in lines(effects))
             tasks.cancel_scope.cancel()
         assert (await host.call("stub__echo", text="still here")).text == "still here"
-        await eventually(lambda: len(lines(cancelled)) >= 1)
+        await eventually(lambda: len(lines(cancelled)) == 2)
 
 
 async def test_a_server_that_stops_reading_times_out_and_is_replaced(tmp_path, monkeypatch):

@@ -11,9 +11,9 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any
 
 import anyio
-from anyio.abc import ByteReceiveStream, ByteSendStream, ObjectReceiveStream, Process
+from anyio.abc import ByteReceiveStream, ByteSendStream, ObjectReceiveStream, ObjectSendStream, Process
 from mcp.shared.message import SessionMessage
-from mcp.types import PARSE_ERROR, ErrorData, JSONRPCError, JSONRPCMessage, jsonrpc_message_adapter
+from mcp.types import PARSE_ERROR, ErrorData, JSONRPCError, JSONRPCResponse, jsonrpc_message_adapter
 
 from treadle.config.server_entry import ServerEntry
 from treadle.tools.text import brief, mend_json
@@ -25,7 +25,9 @@ log = logging.getLogger(__name__)
 CHUNK_BYTES = 2**18
 LAST_WORDS_SECONDS = 0.5
 NOISE_LOG_SECONDS = 60
-NOISE_BYTES_A_SECOND = 16 * 2**20
+# A flood slows the server, not us.
+UNASKED_LINES_A_SECOND = 1000
+STDERR_BYTES_A_SECOND = 16 * 2**20
 BROKEN = (anyio.BrokenResourceError, anyio.ClosedResourceError, OSError)
 # SDKs put a reply's id either first or last, so it can be found in a line that cannot be parsed.
 _VERSION = rb'"jsonrpc"\s*:\s*"2.0"'
@@ -37,8 +39,8 @@ ID_LAST = re.compile(rb'%b\s*,\s*"id"\s*:\s*(\d+)\s*\}\s*$|"id"\s*:\s*(\d+)\s*,\
 
 @asynccontextmanager
 async def stdio_transport(entry: ServerEntry, argv: Sequence[str], vitals: Vitals) -> AsyncIterator[tuple[Any, Any]]:
+    deliver, incoming = anyio.create_memory_object_stream[SessionMessage](16)
     # Unbounded, so that neither a call nor its cancellation waits on a server that has stopped reading.
-    deliver, incoming = anyio.create_memory_object_stream[SessionMessage](math.inf)
     outgoing, to_write = anyio.create_memory_object_stream[SessionMessage](math.inf)
     async with AsyncExitStack() as stack:
         for stream in (deliver, incoming, outgoing, to_write):
@@ -51,7 +53,7 @@ async def stdio_transport(entry: ServerEntry, argv: Sequence[str], vitals: Vital
         vitals.pid = process.pid
         stack.callback(setattr, vitals, "pid", None)
         tasks = await stack.enter_async_context(anyio.create_task_group())
-        lines = _Lines(entry.name, vitals, lambda message: deliver.send_nowait(SessionMessage(message)))
+        lines = _Lines(entry.name, vitals, deliver)
         tasks.start_soon(_run, entry, process, lines, to_write, vitals, deliver.close)
         try:
             yield incoming, outgoing
@@ -107,62 +109,68 @@ async def _keep_tail(stderr: ByteReceiveStream, vitals: Vitals) -> None:
     with suppress(anyio.EndOfStream, *BROKEN):
         while chunk := await stderr.receive(CHUNK_BYTES):
             vitals.stderr = (vitals.stderr + chunk)[-KEPT_STDERR_BYTES:]
-            await anyio.sleep(len(chunk) / NOISE_BYTES_A_SECOND)  # A flood slows the server, not us.
+            await anyio.sleep(len(chunk) / STDERR_BYTES_A_SECOND)
 
 
 class _Lines:
     """Splits stdout into messages. Noise is skipped, and a reply that cannot be taken fails only its own call."""
 
-    def __init__(self, name: str, vitals: Vitals, deliver: Callable[[JSONRPCMessage], None]) -> None:
+    def __init__(self, name: str, vitals: Vitals, deliver: ObjectSendStream[SessionMessage]) -> None:
         self._name, self._vitals, self._deliver = name, vitals, deliver
         self._line = bytearray()
         self._dropped = 0
-        self._noise_lines = 0
-        self._quiet_until = -math.inf
+        self._caught_up_at = self._quiet_until = -math.inf
 
     async def read(self, stdout: ByteReceiveStream) -> None:
         while self._dropped < 16 * MAX_MESSAGE_BYTES:
             *ends, rest = (await stdout.receive(CHUNK_BYTES)).split(b"\n")
-            for count, end in enumerate(ends, 1):
-                self._add(end)
-                self._finish()
-                if self._noise_lines > 100:
-                    self._noise_lines = 0
-                    await anyio.sleep(0.02)  # A flood slows the server, not us.
-                elif count % 100 == 0:
-                    await anyio.lowlevel.checkpoint()
-            self._add(rest)
+            for end in ends:
+                await self._add(end)
+                await self._finish()
+            await self._add(rest)
         self._vitals.end("it wrote a line without end")
 
-    def _add(self, data: bytes) -> None:
+    async def _add(self, data: bytes) -> None:
         self._line += data
         if self._dropped or len(self._line) > MAX_MESSAGE_BYTES:
             if not self._dropped:
-                self._refuse(ID_FIRST.match(self._line[:200]), TOO_LARGE)
+                await self._refuse(ID_FIRST.match(self._line[:200]), TOO_LARGE)
             self._dropped += len(data)
             self._line = self._line[-200:]
 
-    def _finish(self) -> None:
+    async def _finish(self) -> None:
         line, dropped, self._line, self._dropped = self._line, self._dropped, bytearray(), 0
         if dropped:
-            self._refuse(ID_LAST.search(line), TOO_LARGE)
+            await self._refuse(ID_LAST.search(line), TOO_LARGE)
             return
         try:
             # Output that lacked its newline ends up in front of the next message.
             start = max(line.find(b'{"', 0, 4096), 0)
-            message = json.loads(mend_json(line[start:] if start else line), strict=False)
-            self._deliver(jsonrpc_message_adapter.validate_python(message, by_name=False))
+            parsed = json.loads(mend_json(line[start:] if start else line), strict=False)
+            message = jsonrpc_message_adapter.validate_python(parsed, by_name=False)
         except (ValueError, RecursionError):
-            self._refuse(ID_FIRST.match(line[:200]) or ID_LAST.search(line[-200:]), "the answer is not valid JSON-RPC")
-            self._noise(line)
+            found = ID_FIRST.match(line[:200]) or ID_LAST.search(line[-200:])
+            await self._refuse(found, "the answer is not valid JSON-RPC")
+            self._log_noise(line)
+        else:
+            await self._deliver.send(SessionMessage(message))
+            if isinstance(message, JSONRPCResponse):
+                return
+        await self._pace()
 
-    def _refuse(self, found: re.Match[bytes] | None, why: str) -> None:
+    async def _refuse(self, found: re.Match[bytes] | None, why: str) -> None:
         if found:
             error = ErrorData(code=PARSE_ERROR, message=why)
-            self._deliver(JSONRPCError(jsonrpc="2.0", id=int(found[found.lastindex or 1]), error=error))
+            reply = JSONRPCError(jsonrpc="2.0", id=int(found[found.lastindex or 1]), error=error)
+            await self._deliver.send(SessionMessage(reply))
 
-    def _noise(self, line: bytearray) -> None:
-        self._noise_lines += 1
+    async def _pace(self) -> None:
+        now = anyio.current_time()
+        self._caught_up_at = max(self._caught_up_at, now) + 1 / UNASKED_LINES_A_SECOND
+        if self._caught_up_at > now + 1:  # A second's worth may come at once.
+            await anyio.sleep(0.1)
+
+    def _log_noise(self, line: bytearray) -> None:
         if line.strip() and anyio.current_time() >= self._quiet_until:
             self._quiet_until = anyio.current_time() + NOISE_LOG_SECONDS
             self._vitals.warnings["It writes more than MCP messages to stdout; the rest is skipped."] = None
