@@ -1,66 +1,143 @@
-"""`treadle serve`: a host that listens, until it is told to stop."""
+"""`treadle serve`: a host that listens, until it is told to stop.
+
+The host is imported only once the sockets are ours, so that a taken port is reported at once.
+"""
 
 from __future__ import annotations
 
-import fcntl
 import logging
+import os
 import signal
-from collections.abc import Iterator
-from contextlib import AsyncExitStack, contextmanager, suppress
+import socket
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import anyio
 import anyio.to_thread
 
+from treadle.config.live import LiveConfig
 from treadle.errors import TreadleError
-from treadle.host import Host, open_host
-from treadle.intake.api import make_api
-from treadle.intake.listening import serving, tcp_socket, unix_socket
-from treadle.intake.triggers import Triggers
+from treadle.intake.listening import serving
+from treadle.ops.logs import Lines, start_logging
+from treadle.ops.process import listeners, only_daemon, prepare_process
+from treadle.ops.systemd import Manager, passed_sockets
 from treadle.places import Places
-from treadle_servers import sandbox
+
+if TYPE_CHECKING:
+    from treadle.host import Host
 
 log = logging.getLogger(__name__)
 
+Signals = AsyncIterator[signal.Signals]
+CLEAN_UP_SECONDS = 45  # after the drain: to cut runs, send notices and stop servers
+LAST_NOTICES_SECONDS = 3
+RESTART_JOB_SECONDS = 10
+
 
 def serve(places: Places) -> None:
-    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("treadle").setLevel(logging.INFO)
-    with _only_daemon(places):
-        anyio.run(_serve, places, backend_options={"use_uvloop": True})
+    manager, passed, lines = Manager(), passed_sockets(), start_logging()
+    prepare_process()
+    try:
+        with only_daemon(places):
+            anyio.run(_claim_and_serve, places, manager, passed, lines, backend_options={"use_uvloop": True})
+    except TreadleError as error:
+        manager.tell(STATUS=lines.redact(str(error)))
+        raise
+    except Exception:
+        log.critical("the daemon crashed", exc_info=True)  # Here, because Python's own report would not be redacted.
+        raise SystemExit(1) from None
 
 
-async def _serve(places: Places) -> None:
+async def _claim_and_serve(places: Places, manager: Manager, passed: list[socket.socket], lines: Lines) -> None:
     with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
-        async with open_host(places, "daemon") as host, AsyncExitStack() as stack, anyio.create_task_group() as jobs:
-            settings = host.parts.config.now.settings
-            await anyio.to_thread.run_sync(_warm_up, host)
-            triggers = Triggers(host.parts, host.tasks)
-            host.reports.triggers = triggers.describe
-            api = make_api(host.tasks, host.reports, host.dispatch.healthy)
-            if settings.webhooks:
-                listener = stack.enter_context(tcp_socket(settings.webhooks.listen, "webhooks"))
-                await stack.enter_async_context(serving(triggers.app, listener))
-            if settings.dashboard:
-                from treadle.web.app import make_dashboard
+        config = LiveConfig(places.config, os.environ)
+        lines.redact = config.redact
+        if config.now.faults:
+            raise TreadleError(next(iter(config.now.faults.values())))
+        with listeners(passed, places.socket, config.now.settings) as sockets:
+            from treadle.host import open_host
 
-                listener = stack.enter_context(tcp_socket(settings.dashboard.listen, "dashboard"))
-                await stack.enter_async_context(serving(make_dashboard(api, settings.dashboard, places), listener))
-            listener = stack.enter_context(unix_socket(places.socket, settings.socket_group))
-            await stack.enter_async_context(serving(api, listener))
-            jobs.start_soon(triggers.run)
-            log.info("ready on %s", places.socket)
-            async for received in signals:
-                if received != signal.SIGHUP:
-                    break
-                host.parts.config.reload()
-            log.info("draining")
-            jobs.cancel_scope.cancel()
-            with anyio.CancelScope(shield=True):
-                await host.drain(host.parts.config.now.settings.drain_seconds)
+            # The sandbox hides the socket by its path, so that must be the one that is really in use.
+            places = replace(places, socket=Path(sockets["api"].getsockname()))
+            async with open_host(places, "daemon") as host:
+                lines.redact = host.parts.config.redact
+                await _serve(host, sockets, manager, signals)
+    log.info("stopped")
+
+
+async def _serve(host: Host, sockets: dict[str, socket.socket], manager: Manager, signals: Signals) -> None:
+    from treadle.intake.api import make_api
+    from treadle.intake.triggers import Triggers
+    from treadle.ops.metrics import Metrics
+    from treadle.ops.notifier import Notifier
+    from treadle.ops.pruning import keep_pruned
+    from treadle.ops.routes import service_routes
+    from treadle.ops.watching import keep_status, status_line, watching
+
+    parts, settings = host.parts, host.parts.config.now.settings
+    metrics, notifier = Metrics(parts.store, host.reports, host.dispatch.healthy), Notifier(parts)
+    host.reports.troubles.append(notifier.trouble)
+    async with AsyncExitStack() as stack:
+        stack.enter_context(watching(parts, host.runner, metrics))  # Before any await, by when tasks are running.
+        await anyio.to_thread.run_sync(_warm_up, host)
+        triggers = Triggers(parts, host.tasks)
+        host.reports.triggers = triggers.describe
+        api = make_api(host.tasks, host.reports, host.dispatch.healthy)
+        api.include_router(service_routes(parts, host.reports, metrics))
+        if "webhooks" in sockets:
+            await stack.enter_async_context(serving(triggers.app, sockets["webhooks"]))
+        if "dashboard" in sockets and settings.dashboard:
+            from treadle.web.app import make_dashboard
+
+            dashboard = make_dashboard(api, settings.dashboard, parts.places)
+            await stack.enter_async_context(serving(dashboard, sockets["dashboard"]))
+        await stack.enter_async_context(serving(api, sockets["api"]))
+        async with anyio.create_task_group() as to_the_end:
+            to_the_end.start_soon(manager.feed_watchdog, host.dispatch.healthy)
+            to_the_end.start_soon(_persist, "notifying", notifier.run)
+            async with anyio.create_task_group() as until_drain:
+                until_drain.start_soon(triggers.run)
+                until_drain.start_soon(_persist, "pruning", partial(keep_pruned, parts))
+                log.info("ready on %s", parts.places.socket)
+                if manager.present:
+                    manager.tell(READY=1, STATUS=await status_line(parts))
+                    until_drain.start_soon(keep_status, parts, lambda line: manager.tell(STATUS=line))
+                while await anext(signals) == signal.SIGHUP:
+                    manager.reloading()
+                    parts.config.reload()
+                    manager.tell(READY=1)
+                until_drain.cancel_scope.cancel()
+            await _drain(host, manager, signals)
+            await notifier.finish(LAST_NOTICES_SECONDS)
+            to_the_end.cancel_scope.cancel()
+
+
+async def _drain(host: Host, manager: Manager, signals: Signals) -> None:
+    """The listeners stay open, so what is submitted meanwhile is stored for the next start."""
+    seconds = host.parts.config.now.settings.drain_seconds
+    log.info("draining for up to %g s; a second signal cuts at once", seconds)
+    manager.tell(STOPPING=1, STATUS="Draining", EXTEND_TIMEOUT_USEC=int((seconds + CLEAN_UP_SECONDS) * 1e6))
+
+    async def cut_on_signal() -> None:
+        while await anext(signals) == signal.SIGHUP:
+            pass
+        log.warning("cutting the runs that are left")
+        await host.drain(0)
+
+    async with anyio.create_task_group() as impatience:
+        impatience.start_soon(cut_on_signal)
+        await host.drain(seconds)
+        impatience.cancel_scope.cancel()
 
 
 def _warm_up(host: Host) -> None:
     """Say what is wrong now, and pay for imports before the first task arrives."""
+    from treadle_servers import sandbox
+
     config = host.parts.config.now
     for problem in config.problems:
         log.error("%s", problem)
@@ -76,14 +153,11 @@ def _warm_up(host: Host) -> None:
         host.parts.places.workspace.mkdir(parents=True, exist_ok=True)
 
 
-@contextmanager
-def _only_daemon(places: Places) -> Iterator[None]:
-    places.make_state()
-    with (places.state / "daemon.lock").open("a") as lock:
+async def _persist(name: str, job: Callable[[], Awaitable[None]]) -> None:
+    """A bug in upkeep must not stop the tasks."""
+    while True:
         try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise TreadleError(
-                f"A daemon is already running on {places.state}. Stop it, or use another --state."
-            ) from None
-        yield
+            return await job()
+        except Exception:
+            log.exception("%s crashed, and starts again in %d s", name, RESTART_JOB_SECONDS)
+        await anyio.sleep(RESTART_JOB_SECONDS)

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import base64
+import hashlib
 from typing import Literal, Self
+from urllib.parse import urlsplit
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from treadle.core.values import Setting
 
@@ -18,8 +21,55 @@ class Notify(Setting):
     format: Literal["json", "slack"] = "json"
     command: str | tuple[str, ...] | None = None
 
+    @field_validator("url")
+    @classmethod
+    def _a_web_address(cls, url: str | None) -> str | None:
+        url = url and url.strip()
+        try:
+            parts = urlsplit(url or "")
+            sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        except ValueError:  # Its message would quote the URL, which may be a secret.
+            sound = False
+        if url and not (sound and url.isprintable() and " " not in url):
+            raise ValueError("should look like https://HOST/PATH")
+        return url
+
+    @field_validator("secret")
+    @classmethod
+    def _a_key(cls, secret: str | None) -> str | None:
+        secret = secret and secret.strip()
+        if secret is not None and not signing_key(secret):
+            raise ValueError("should be whsec_ and then base64, or any other text; leave it out to send unsigned")
+        return secret
+
     @model_validator(mode="after")
     def _one_way(self) -> Self:
         if bool(self.url) == bool(self.command):
             raise ValueError("give either url or command")
+        if self.command and self.secret:
+            raise ValueError("secret goes with url; a command is not signed")
         return self
+
+    @property
+    def fingerprint(self) -> str:
+        """Names the target in the outbox, where a URL that is a secret must not go."""
+        return hashlib.sha256(repr((self.url, self.command, self.format)).encode()).hexdigest()[:16]
+
+    @property
+    def label(self) -> str:
+        """Names the target to a person."""
+        if self.url:
+            return urlsplit(self.url).netloc.rpartition("@")[2]
+        words = self.command.split() if isinstance(self.command, str) else self.command
+        return f"the command {words[0] if words else ''}"
+
+
+def signing_key(secret: str) -> bytes:
+    """Standard Webhooks' `whsec_BASE64`, or else the text itself. Empty if it is neither."""
+    if not secret.startswith("whsec_"):
+        return secret.encode()
+    encoded = secret.removeprefix("whsec_").rstrip("=")
+    try:
+        return base64.b64decode(encoded + "=" * (-len(encoded) % 4), validate=True)
+    except ValueError:
+        return b""

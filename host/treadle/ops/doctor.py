@@ -1,0 +1,175 @@
+"""Checks of everything that a task will need, each with its remedy. They run where tasks do, and cost nothing."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import anyio.to_thread
+
+from treadle.core.price import usd
+from treadle.errors import TreadleError
+from treadle.intake.reports import Reports
+from treadle.models.endpoints import Endpoint, endpoint_of
+from treadle.running.parts import Parts
+from treadle.running.terms import configured_path
+from treadle_servers import sandbox
+
+LOW_DISK_BYTES = 1 << 30
+FULL_DISK_BYTES = 50 << 20
+ASK_SECONDS = 10
+KEY_REMEDY = "For the service, put the key in a file in the config's credentials folder; see docs/service.md."
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    status: Literal["ok", "warn", "fail"]
+    detail: str
+    remedy: str | None = None
+
+
+async def examine(parts: Parts, reports: Reports, online: bool = False) -> list[Check]:
+    """With `online`, each provider is asked for its list of models, which proves the key and is not billed."""
+    parts.config.refresh()
+    checks = [*_config(parts), *await _models(parts, online), *_workspaces(parts), *await _servers(parts, reports)]
+    checks += [await _sandbox(parts), *_disks(parts)]
+    for trouble in filter(None, (trouble() for trouble in reports.troubles)):
+        checks.append(Check("daemon", "warn", trouble, "Its log has more: journalctl -u treadle."))
+    redact = parts.config.redact
+    return [Check(check.name, check.status, redact(check.detail), check.remedy) for check in checks]
+
+
+def _config(parts: Parts) -> Iterator[Check]:
+    config, folder = parts.config.now, parts.places.config
+    for problem in config.problems:
+        yield Check("config", "fail", problem, "Correct that. A running daemon reads the file again by itself.")
+    if not config.problems:
+        counts = (
+            f"agents: {len(config.agents)}, drop-ins: {len(config.servers.entries)}, triggers: {len(config.triggers)}"
+        )
+        absent = f"none in {folder}, so the defaults apply; `treadle init` writes one"
+        yield Check("config", "ok", f"{folder} ({counts})" if folder.exists() else absent)
+
+
+async def _models(parts: Parts, online: bool) -> list[Check]:
+    config, checks = parts.config.now, dict[str, Check]()
+    names = {agent.model for agent in config.agents.values()}
+    names |= {agent.verify.model for agent in config.agents.values() if agent.verify and agent.verify.model}
+    for name in sorted(names):
+        provider = name.partition(":")[0]
+        key, price = f"key {provider}", f"price {name}"
+        try:
+            endpoint = endpoint_of(provider, config.settings.providers, parts.config.environ)
+        except TreadleError as error:
+            checks[key] = Check(key, "fail", str(error), KEY_REMEDY if "API key" in str(error) else "Correct `model`.")
+            continue
+        if key not in checks:
+            given = "set; --online tries it" if endpoint.settings.api_key else "none is needed"
+            checks[key] = await _try_key(key, endpoint) if online else Check(key, "ok", given)
+        try:
+            rates = (await anyio.to_thread.run_sync(parts.models.info, name)).price.tiers[0]
+            checks[price] = Check(
+                price, "ok", f"${usd(rates.input):g} in, ${usd(rates.output):g} out, a million tokens"
+            )
+        except TreadleError as error:
+            checks[price] = Check(price, "fail", str(error), "No task runs on it until then, since no cap could hold.")
+    return list(checks.values())
+
+
+async def _try_key(name: str, endpoint: Endpoint) -> Check:
+    import httpx2
+
+    key, route = endpoint.settings.api_key, "/models"
+    headers = {"Authorization": f"Bearer {key}"} if key else {}
+    if endpoint.settings.api == "anthropic":
+        route, headers = "/v1/models", {"anthropic-version": "2023-06-01"} | ({"x-api-key": key} if key else {})
+    try:
+        async with (
+            httpx2.AsyncClient(timeout=ASK_SECONDS, headers=headers | dict(endpoint.settings.headers)) as client,
+            client.stream("GET", endpoint.base_url + route) as reply,
+        ):
+            status = reply.status_code
+    except httpx2.HTTPError as error:
+        why = str(error) or type(error).__name__
+        return Check(name, "fail", f"{endpoint.address} cannot be reached: {why}", "Check base_url and the network.")
+    if status == 401:
+        return Check(name, "fail", f"{endpoint.address} refuses the key", f"Set a valid one in {endpoint.key_source}.")
+    if status != 200:
+        detail = f"{endpoint.address} answered {status} when asked for its models, which proves nothing"
+        return Check(name, "warn", detail, "Try the key with a small task: treadle run --max-usd 0.05 'Say hello'.")
+    return Check(name, "ok", f"{endpoint.address} accepts it")
+
+
+def _workspaces(parts: Parts) -> Iterator[Check]:
+    local = [agent for agent in parts.config.now.agents.values() if agent.workspace and not agent.queue]
+    for path in sorted({configured_path(parts.places, agent.workspace or "") for agent in local}):
+        agents = [agent for agent in local if configured_path(parts.places, agent.workspace or "") == path]
+        if not os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises where it may not look
+            yield Check("workspace", "fail", f"{path} is not a folder in reach", "Create it, or change `workspace`.")
+        elif any(agent.isolate == "none" for agent in agents) and not os.access(path, os.W_OK):
+            remedy = "Give Treadle's user the right to write there, and run `treadle service install` again."
+            yield Check("workspace", "warn", f"{path} is read-only", remedy)
+        elif any(agent.isolate == "clone" for agent in agents) and not _is_repository(path):
+            yield Check(
+                "workspace", "fail", f"{path} is not a git repository", 'Run git init, or set isolate = "none".'
+            )
+        else:
+            yield Check("workspace", "ok", str(path))
+
+
+def _is_repository(path: Path) -> bool:
+    return any(os.path.lexists(path / name) for name in (".git", "HEAD"))
+
+
+async def _servers(parts: Parts, reports: Reports) -> list[Check]:
+    checks: dict[str, Check] = {}
+    for agent, settings in parts.config.now.agents.items():
+        await reports.tools(agent)  # Waits for those that are starting, and starts those that run on demand.
+        servers = await reports.servers(agent)
+        for absent in set(settings.servers or ()) - {s["name"] for s in servers} - {*parts.config.now.servers.entries}:
+            detail = f"agent {agent} names it, but there is no such server"
+            checks[absent] = Check(f"server {absent}", "fail", detail, "Add it to servers.d, or correct `servers`.")
+        for server in servers:
+            name, entry = f"server {server['name']}", f"Correct its entry in {server['source'] or 'servers.d'}."
+            if server["status"] == "failed":
+                stale = " The service's PATH is set by `treadle service install`." * ("PATH" in (server["error"] or ""))
+                checks[name] = Check(name, "fail", server["error"] or "it failed", entry + stale)
+            elif server["status"] == "starting":
+                checks[name] = Check(name, "warn", "it is still starting", "Try again; a first download can be slow.")
+            elif server["warnings"]:
+                checks.setdefault(name, Check(name, "warn", " ".join(server["warnings"]), entry))
+            else:
+                checks.setdefault(name, Check(name, "ok", f"{server['status']}, tools: {len(server['tools'])}"))
+    return list(checks.values())
+
+
+async def _sandbox(parts: Parts) -> Check:
+    agents = parts.config.now.agents
+    off = [name for name, agent in agents.items() if not agent.sandbox.enabled]
+    if (len(off) < len(agents) or not agents) and (problem := await anyio.to_thread.run_sync(sandbox.problem)):
+        return Check("sandbox", "fail", problem, "Until then, every command asks a person. Restart the daemon after.")
+    if off:
+        detail = f"it is off for {', '.join(off)}, so commands can reach all that Treadle's user can"
+        return Check("sandbox", "warn", detail, "Remove `enabled = false` under [sandbox].")
+    return Check("sandbox", "ok", "bubblewrap works")
+
+
+def _disks(parts: Parts) -> Iterator[Check]:
+    places = (parts.places.state, parts.places.data)
+    existing = [next(p for p in (place, *place.parents) if os.path.exists(p)) for place in places]  # noqa: PTH110
+    for path in {path.stat().st_dev: path for path in reversed(existing)}.values():
+        free = shutil.disk_usage(path).free
+        detail = f"{free / (1 << 30):.1f} GB free for {path}"
+        if free < LOW_DISK_BYTES:
+            remedy = "Free some space. `treadle prune --days 7` removes old tasks with their clones."
+            yield Check("disk", "fail" if free < FULL_DISK_BYTES else "warn", detail, remedy)
+        else:
+            yield Check("disk", "ok", detail)
+    if parts.places.state.stat().st_mode & 0o007:
+        detail = f"any user may enter {parts.places.state}, which holds the journals"
+        yield Check("state", "warn", detail, f"Run chmod 700 {parts.places.state}.")

@@ -1,0 +1,140 @@
+"""Retention: old tasks, with their outputs, clones and delivery ids, and old spend."""
+
+from __future__ import annotations
+
+import json
+import logging
+import os
+import shutil
+import time
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+import anyio
+import anyio.to_thread
+
+from treadle.errors import Unavailable
+from treadle.running.parts import Parts
+from treadle.store import retention
+from treadle.store.database import Store
+
+log = logging.getLogger(__name__)
+
+DAY_SECONDS = 24 * 3600
+FIRST_SECONDS = 10  # after the start, so that recovery comes first
+EVERY_SECONDS = 3600
+CLONE_NOTICE_DAYS = 7  # for the node that has a pruned task's clone to remove it
+
+
+@dataclass
+class Pruned:
+    tasks: int = 0
+    outputs: int = 0  # folders: one for each task with a clipped result
+    clones: int = 0
+    deliveries: int = 0
+    ledger_rows: int = 0
+    problems: list[str] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        counts = asdict(self).items()
+        return ", ".join(f"{name.replace('_', ' ')}: {count}" for name, count in counts if name != "problems")
+
+
+async def prune(parts: Parts, days: float, dry_run: bool = False) -> Pruned:
+    """Remove what ended more than `days` ago. Rows go first, so a task that is listed always has its files."""
+    store, cutoff, pruned = parts.store, time.time() - days * DAY_SECONDS, Pruned()
+    doomed: set[str] = set()  # in a dry run, the tasks that would have gone
+    after: int | None = 0
+    while after is not None:
+        families, after = await store.read(retention.candidates, cutoff, after)
+        tasks = [task for family in families for task in family]
+        if dry_run:
+            doomed.update(task["id"] for task in tasks)
+            pruned.clones += sum(retention.has_clone(task) and Path(task["workspace"]).exists() for task in tasks)
+        elif tasks:
+            tasks = await store.write(retention.delete, [family[0]["id"] for family in families], cutoff)
+        pruned.tasks += len(tasks)
+    for folder in await _stray_outputs(parts, doomed):
+        pruned.outputs += dry_run or await _remove(folder, pruned)
+    pruned.deliveries = await _deliveries(store, cutoff, doomed, dry_run)
+    if dry_run:
+        pruned.ledger_rows = await store.read(retention.old_ledger_rows, cutoff)
+        return pruned
+    while count := await store.write(retention.delete_ledger_rows, cutoff):
+        pruned.ledger_rows += count
+    await _clones(store, pruned)
+    return pruned
+
+
+async def keep_pruned(parts: Parts) -> None:
+    """Prune by the config, until cancelled."""
+    await anyio.sleep(FIRST_SECONDS)
+    while True:
+        config = parts.config.now
+        # A broken file may be one in which the operator has just asked to keep more.
+        if config.settings.retention.days and "" not in config.faults:
+            try:
+                pruned = await prune(parts, config.settings.retention.days)
+                for problem in pruned.problems:
+                    log.warning("%s", problem)
+                if pruned.tasks:
+                    log.info("pruned %s", pruned)
+            except Unavailable as error:
+                log.warning("pruning is put off: %s", error)
+        await anyio.sleep(EVERY_SECONDS)
+
+
+async def _stray_outputs(parts: Parts, doomed: set[str]) -> list[Path]:
+    folder = parts.outputs.folder
+    names = await anyio.to_thread.run_sync(lambda: [path.name for path in folder.glob("[0-9a-f]" * 16)])
+    gone = {*await parts.store.read(retention.missing, names), *doomed.intersection(names)}
+    return [folder / name for name in gone]
+
+
+async def _deliveries(store: Store, cutoff: float, doomed: set[str], dry_run: bool) -> int:
+    count, after = 0, ""
+    while page := await store.read(retention.deliveries, cutoff, after):
+        stale = [row for row in page if row["n"] is None or row["task_id"] in doomed]
+        if stale and not dry_run:
+            await store.write(retention.delete_deliveries, stale)
+        count, after = count + len(stale), page[-1]["delivery"]
+    return count
+
+
+async def _clones(store: Store, pruned: Pruned) -> None:
+    """Only those that the store names: other state folders keep their clones in the same place."""
+    marks = await store.read(retention.pruned_clones)
+    busy = [*map(Path, await store.read(retention.busy_workspaces))] if marks else []
+    for mark in marks:
+        note = json.loads(mark["value"])
+        clone = Path(note["path"])
+        if any(workspace.is_relative_to(place) for workspace in busy for place in (clone, clone.resolve())):
+            continue
+        found = [path for path in (clone, clone.with_suffix(".partial")) if os.path.lexists(path)]
+        removed = [await _remove(path, pruned) for path in found]
+        pruned.clones += any(removed)
+        if all(removed) and (found or note["at"] < time.time() - CLONE_NOTICE_DAYS * DAY_SECONDS):
+            await store.write(retention.forget_clone, mark["name"])
+
+
+async def _remove(folder: Path, pruned: Pruned) -> bool:
+    try:
+        await anyio.to_thread.run_sync(_remove_tree, folder, abandon_on_cancel=True)
+    except (OSError, RecursionError) as error:
+        pruned.problems.append(f"Cannot remove {folder}: {error}. Remove it by hand.")
+        return False
+    return True
+
+
+def _remove_tree(folder: Path) -> None:
+    if folder.is_symlink():
+        return folder.unlink()
+    shutil.rmtree(folder, ignore_errors=True)
+    if folder.exists():  # Some tools, such as Go's, leave folders read-only.
+        folder.chmod(0o700)
+        for parent, names, _ in os.walk(folder):
+            for path in (Path(parent, name) for name in names):
+                if not path.is_symlink():
+                    path.chmod(0o700)
+        shutil.rmtree(folder)
+    return None

@@ -1,0 +1,103 @@
+"""Finding and deleting what is old, a little at a time. A family of tasks goes whole, and only when all of it is over."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Sequence
+from pathlib import PurePath
+
+from treadle.store import ledger
+from treadle.store.database import Row, Tx
+
+OVER = "status IN ('done', 'failed', 'cancelled')"
+EVENTS_A_BATCH = 2000
+ROWS_A_BATCH = 500
+CLONE_MARK = "pruned_clone/"
+
+
+def candidates(tx: Tx, cutoff: float, after: int) -> tuple[list[list[Row]], int | None]:
+    """A batch of families that may go, and the `after` for the next; None at the end."""
+    sql = f"SELECT n, id FROM tasks WHERE n > ? AND parent IS NULL AND {OVER} AND updated_at < ? ORDER BY n LIMIT 100"
+    roots, families, events = tx.all(sql, after, cutoff), [], 0
+    for root in roots:
+        if family := _expired_family(tx, root["id"], cutoff):
+            families.append(family)
+            events += sum(task["seq"] for task in family)
+        if events >= EVENTS_A_BATCH:
+            return families, root["n"]
+    return families, roots[-1]["n"] if roots else None
+
+
+def delete(tx: Tx, roots: Sequence[str], cutoff: float) -> list[Row]:
+    """Each family is judged again, as it may have been resumed since. Returns the tasks that went."""
+    gone = [task for root in roots for task in _expired_family(tx, root, cutoff)]
+    for task in gone:
+        tx.run("DELETE FROM events WHERE task = ?", task["n"])
+        tx.run("DELETE FROM approvals WHERE task_id = ?", task["id"])
+        tx.run("DELETE FROM tasks WHERE n = ?", task["n"])
+        if task["updated_at"] < time.time() - ledger.WINDOW_MINUTES * 60:  # Left open by a damaged journal.
+            tx.run("DELETE FROM reservations WHERE task_id = ?", task["id"])
+        if has_clone(task):  # Noted here, so that a crash before the folder is removed does not strand it.
+            note = json.dumps({"path": task["workspace"], "at": time.time()})
+            tx.run("INSERT INTO marks VALUES (?, ?)", CLONE_MARK + task["id"], note)
+    return gone
+
+
+def has_clone(task: Row) -> bool:
+    return PurePath(task["workspace"]).parts[-2:] == ("clones", task["id"])
+
+
+def pruned_clones(tx: Tx) -> list[Row]:
+    return tx.all("SELECT name, value FROM marks WHERE SUBSTR(name, 1, ?) = ?", len(CLONE_MARK), CLONE_MARK)
+
+
+def forget_clone(tx: Tx, name: str) -> None:
+    tx.run("DELETE FROM marks WHERE name = ?", name)
+
+
+def busy_workspaces(tx: Tx) -> list[str]:
+    sql = "SELECT DISTINCT workspace FROM tasks WHERE status IN ('queued', 'running', 'waiting', 'escalated')"
+    return [row["workspace"] for row in tx.all(sql)]
+
+
+def missing(tx: Tx, task_ids: Sequence[str]) -> list[str]:
+    return [task_id for task_id in task_ids if not tx.one("SELECT 1 FROM tasks WHERE id = ?", task_id)]
+
+
+def deliveries(tx: Tx, cutoff: float, after: str) -> list[Row]:
+    """A page of old delivery ids. `n` is null for one whose task has gone."""
+    return tx.all(
+        "SELECT d.delivery, d.task_id, t.n FROM deliveries d LEFT JOIN tasks t ON t.id = d.task_id"
+        " WHERE d.delivery > ? AND d.at < ? ORDER BY d.delivery LIMIT ?",
+        *(after, cutoff, ROWS_A_BATCH),
+    )
+
+
+def delete_deliveries(tx: Tx, stale: Sequence[Row]) -> None:
+    for row in stale:  # The same id may have come again since, for a new task.
+        tx.run("DELETE FROM deliveries WHERE delivery = ? AND task_id = ?", row["delivery"], row["task_id"])
+
+
+def old_ledger_rows(tx: Tx, cutoff: float) -> int:
+    return int(tx.all("SELECT COUNT(*) AS n FROM ledger WHERE minute < ?", _first_kept_minute(cutoff))[0]["n"])
+
+
+def delete_ledger_rows(tx: Tx, cutoff: float) -> int:
+    oldest = "SELECT minute FROM ledger WHERE minute < ? ORDER BY minute LIMIT ?"
+    return tx.run(f"DELETE FROM ledger WHERE minute IN ({oldest})", _first_kept_minute(cutoff), ROWS_A_BATCH)
+
+
+def _first_kept_minute(cutoff: float) -> int:
+    """An hour beyond the window, for a clock that is set back or a node that runs behind."""
+    return min(int(cutoff // 60), ledger.minute_now() - ledger.WINDOW_MINUTES - 60)
+
+
+def _expired_family(tx: Tx, root: str, cutoff: float) -> list[Row]:
+    select = f"SELECT n, id, seq, workspace, updated_at, ({OVER}) AS ended FROM tasks WHERE"
+    family = tx.all(f"{select} id = ?", root)
+    for task in family:  # It grows as it is walked.
+        if not task["ended"] or task["updated_at"] >= cutoff:
+            return []
+        family.extend(tx.all(f"{select} parent = ?", task["id"]))
+    return family
