@@ -204,6 +204,8 @@ def main(arguments):
                 print("e" * 2**20, end="", file=sys.stderr, flush=True)
             if "noise" in stub.faults:
                 sys.stdout.buffer.write(b'Stub is up \xff\n\n42\n{"level": "info", "id": 1}\n[1]\n')
+                quoted = {"result": text("not the answer"), "jsonrpc": "2.0", "id": message.get("id")}
+                sys.stdout.buffer.write(f"upstream said {json.dumps(quoted)}\n".encode())
             sys.stdout.buffer.write(json.dumps(message).encode() + b"\n")
             sys.stdout.buffer.flush()
 

@@ -144,13 +144,11 @@ class _Lines:
             await self._refuse(ID_LAST.search(line), TOO_LARGE)
             return
         try:
-            # Output that lacked its newline ends up in front of the next message.
-            start = max(line.find(b'{"', 0, 4096), 0)
-            parsed = json.loads(mend_json(line[start:] if start else line), strict=False)
+            parsed = json.loads(mend_json(line).removeprefix("\ufeff"), strict=False)
             message = jsonrpc_message_adapter.validate_python(parsed, by_name=False)
         except (ValueError, RecursionError):
             found = ID_FIRST.match(line[:200]) or ID_LAST.search(line[-200:])
-            await self._refuse(found, "the answer is not valid JSON-RPC")
+            await self._refuse(found if line.startswith(b"{") else None, "the answer is not valid JSON-RPC")
             self._log_noise(line)
         else:
             await self._deliver.send(SessionMessage(message))
