@@ -7,6 +7,7 @@ import os
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
+from importlib.util import find_spec
 from typing import Literal
 
 import anyio
@@ -24,7 +25,7 @@ from treadle.places import Places
 from treadle.running.parts import Parts
 from treadle.running.runner import Runner
 from treadle.store import queue
-from treadle.store.database import Store
+from treadle.store.database import Engine, Store
 from treadle.store.outputs import Outputs
 from treadle.store.owners import Owner
 from treadle.store.sqlite import SQLite
@@ -32,7 +33,8 @@ from treadle.tools.supervisor import Supervisor
 
 # A daemon runs the queue. A foreground host runs only what it submits or resumes. A visitor runs nothing.
 Role = Literal["daemon", "foreground", "visitor"]
-FOREGROUND_STORE_PATIENCE_SECONDS = 10
+STORE_PATIENCE_SECONDS = {"daemon": math.inf, "foreground": 10, "visitor": 0}
+CLUSTER_MARK = "cluster"  # a file in a state folder that has been used with [cluster]
 
 
 @dataclass(frozen=True)
@@ -54,11 +56,17 @@ async def open_host(places: Places, role: Role, environ: Mapping[str, str] = os.
     """Leaving the block cuts whatever still runs. Call `drain` first to be gentler."""
     try:
         async with _parts(places, role, environ) as parts, anyio.create_task_group() as background:
-            foreground = role == "foreground"
-            runner = Runner(parts, FOREGROUND_STORE_PATIENCE_SECONDS if foreground else math.inf)
-            dispatch = LocalDispatch(parts, runner, foreground)
-            host = Host(parts, Tasks(parts, foreground), Reports(parts, role == "daemon"), runner, dispatch)
-            await parts.reap()
+            runner, reports = Runner(parts, STORE_PATIENCE_SECONDS[role]), Reports(parts, role == "daemon")
+            dispatch: Dispatch
+            if role == "daemon" and (cluster := parts.config.now.settings.cluster):
+                from treadle.dispatch.temporal import TemporalDispatch
+
+                dispatch = TemporalDispatch(parts, runner, cluster)  # It starts even while Postgres is away.
+                reports.troubles.append(dispatch.trouble)
+            else:
+                dispatch = LocalDispatch(parts, runner, role == "foreground")
+                await parts.reap()
+            host = Host(parts, Tasks(parts, role == "foreground"), reports, runner, dispatch)
             if role != "visitor":
                 background.start_soon(dispatch.run)
                 background.start_soon(parts.config.watch)
@@ -72,16 +80,16 @@ async def open_host(places: Places, role: Role, environ: Mapping[str, str] = os.
 async def _parts(places: Places, role: Role, environ: Mapping[str, str]) -> AsyncIterator[Parts]:
     config = LiveConfig(places.config, environ)
     faults = config.now.faults
-    if faults and (role == "daemon" or (role == "foreground" and "" in faults)):
+    # Without treadle.toml a visitor cannot know where a cluster's tasks are, and must not show SQLite's instead.
+    needs_settings = role == "foreground" or (places.state / CLUSTER_MARK).exists()
+    if faults and (role == "daemon" or (needs_settings and "" in faults)):
         raise TreadleError(next(iter(faults.values())))
     places.make_state()
     async with AsyncExitStack() as stack:
-        store = Store(SQLite(places.state), lambda task: notices_for(config.now, task))
-        stack.callback(store.close)
-        owner = stack.enter_context(Owner(places.state))
+        store, outputs, owner = _storage(places, role, config, stack)
         models = Models(config.environ)
         supervisor = Supervisor(places.state, config.redact, eager=role == "daemon")
-        parts = Parts(places, config, store, Outputs(places.state), owner, models, supervisor)
+        parts = Parts(places, config, store, outputs, owner, models, supervisor)
         await stack.enter_async_context(supervisor)
 
         def configure(now: Config) -> None:
@@ -98,6 +106,33 @@ async def _parts(places: Places, role: Role, environ: Mapping[str, str]) -> Asyn
                 await models.aclose()
                 if role != "visitor":
                     await store.write(queue.release, owner.id, "shutdown")
+
+
+def _storage(places: Places, role: Role, config: LiveConfig, stack: AsyncExitStack) -> tuple[Store, Outputs, Owner]:
+    def opened(engine: Engine) -> Store:
+        store = Store(engine, lambda task: notices_for(config.now, task))
+        stack.callback(store.close)
+        return store
+
+    cluster = config.now.settings.cluster
+    if not cluster:
+        return opened(SQLite(places.state)), Outputs(places.state), stack.enter_context(Owner(places.state))
+    require_cluster_extra()
+
+    from treadle.store.members import Member, session_name
+    from treadle.store.postgres import Postgres
+    from treadle.store.shared_outputs import SharedOutputs
+
+    (places.state / CLUSTER_MARK).touch()
+    member = Member(places.state, cluster.takeover_seconds)
+    stack.enter_context(member)
+    store = opened(Postgres(cluster.postgres, session_name(member.id), min(max(cluster.takeover_seconds / 3, 2), 10)))
+    return store, SharedOutputs(places.state, store, member.id, STORE_PATIENCE_SECONDS[role]), member
+
+
+def require_cluster_extra() -> None:
+    if not (find_spec("psycopg") and find_spec("temporalio")):
+        raise TreadleError("[cluster] needs the cluster extra. Install it with: pip install 'treadle[cluster]'")
 
 
 def _first(error: BaseException) -> BaseException:

@@ -1,0 +1,204 @@
+"""Dispatch on many machines. Postgres says what should run; Temporal picks the node and notices when it dies."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+import anyio
+
+from treadle.config.folder import Config
+from treadle.config.settings import Cluster
+from treadle.dispatch.fairness import fairest
+from treadle.dispatch.temporal_link import Link
+from treadle.dispatch.temporal_runs import Runs
+from treadle.errors import Unavailable
+from treadle.running.parts import Parts
+from treadle.running.runner import Runner
+from treadle.store import control, dispatching, members, queue
+from treadle.store.database import Row, Tx
+from treadle.store.insisting import insist
+from treadle.store.queue import Claim
+from treadle.store.shared_outputs import SharedOutputs
+
+log = logging.getLogger(__name__)
+
+POLL_SECONDS = 0.5  # This node's own changes wake it at once. The poll is for what others do.
+CHECK_SECONDS = 5
+STALLED_SECONDS = 120
+LEAVE_SECONDS = 3  # for Temporal to hear that the last runs ended
+SWEEP_SECONDS = 3600
+STARTS_AT_ONCE = 32
+
+
+class TemporalDispatch:
+    def __init__(self, parts: Parts, runner: Runner, settings: Cluster) -> None:
+        self._parts, self._store, self._runner, self._settings = parts, parts.store, runner, settings
+        self._link = Link(settings, parts.places, parts.owner.id)
+        self._runs = Runs(parts, runner, settings.takeover_seconds, lambda agent: agent in self._agents())
+        self._workers: dict[str, asyncio.Task[None]] = {}
+        self._unstarted: list[tuple[str, Row]] = []  # handed over in Postgres, and not yet in Temporal
+        self._served: dict[str, float] = {}
+        self._troubles: dict[str, str] = {}
+        self._wake, self._stop = asyncio.Event(), asyncio.Event()
+        self._connected, self._caps_changed = False, True
+        self._last_round, self._last_check = time.monotonic(), 0.0
+        parts.store.listeners.append(self._on_change)
+        parts.config.listeners.append(self._on_reload)
+
+    async def run(self) -> None:
+        try:
+            async with anyio.create_task_group() as jobs:
+                jobs.start_soon(self._runs.host)
+                # Apart from the pump, so that a node that waits on Temporal is still heard by Postgres.
+                jobs.start_soon(self._repeat, "tend", self._tend, POLL_SECONDS)
+                jobs.start_soon(self._repeat, "pump", self._pump, POLL_SECONDS, self._wake)
+                jobs.start_soon(self._repeat, "audit", self._audit, self._settings.takeover_seconds / 2)
+                jobs.start_soon(self._sweep)
+        finally:
+            self._stop.set()
+            await self._end_workers()
+
+    async def drain(self, grace_seconds: float) -> None:
+        self._stop.set()
+        for seconds in (grace_seconds, 10):
+            with anyio.move_on_after(seconds):
+                while self._runs.here:
+                    await anyio.sleep(0.02)
+            self._runner.cut()
+
+    def healthy(self) -> bool:
+        return time.monotonic() - self._last_round < STALLED_SECONDS
+
+    def trouble(self) -> str | None:
+        """Why work is held, if it is."""
+        return " ".join(dict.fromkeys(self._troubles.values())) or None
+
+    async def _repeat(
+        self, name: str, job: Callable[[], Awaitable[str | None]], seconds: float, wake: asyncio.Event | None = None
+    ) -> None:
+        """A job returns its complaint, or raises it as Unavailable."""
+        wake = wake or asyncio.Event()
+        while True:
+            wake.clear()
+            try:
+                trouble = await job()
+            except Unavailable as error:
+                trouble = str(error)
+            if trouble:
+                if name not in self._troubles and trouble not in self._troubles.values():
+                    log.error("%s", trouble)
+                self._troubles[name] = trouble
+            elif self._troubles.pop(name, None) and not self._troubles:
+                log.info("the cluster is whole again")
+            with anyio.move_on_after(seconds):
+                await wake.wait()
+
+    async def _tend(self) -> None:
+        self._last_round = time.monotonic()
+        cancelling, expiry = await self._store.read(lambda tx: (queue.cancelling(tx), control.next_expiry(tx)))
+        for task_id in cancelling:
+            self._runner.cut(task_id)
+        if expiry and expiry <= time.time():
+            await self._store.write(control.expire)
+        if self._caps_changed:
+            await self._store.write(queue.wake, "daily_usd")
+            self._caps_changed = False
+
+    async def _pump(self) -> None:
+        """Start a workflow for each run that is due on the queues that this node serves."""
+        if self._stop.is_set():
+            return
+        if not self._connected:
+            await self._link.connect(await self._store.read(dispatching.identity))
+            self._connected = True
+        if "pump" in self._troubles or time.monotonic() - self._last_check > CHECK_SECONDS:
+            await self._link.check()
+            self._last_check = time.monotonic()
+        for name in self._settings.queues:
+            self._keep_working(name)
+            choose = partial(self._choose, self._parts.config.now, self._agents(name))
+            ready = [] if self._unstarted else await self._store.read(choose, False)
+            if ready:  # Most rounds need no turn to write.
+                self._unstarted = [(name, task) for task in await self._store.write(choose, True)]
+                self._wake.set()
+            starts = (self._link.start(name, task["id"], task["generation"]) for name, task in self._unstarted)
+            for failure in filter(None, await asyncio.gather(*starts, return_exceptions=True)):
+                raise failure
+            self._unstarted = []
+
+    def _choose(self, config: Config, agents: list[str], tx: Tx, commit: bool) -> list[Row]:
+        """The ceilings are counted in Postgres, so they hold across all the nodes that serve a queue."""
+        busy, chosen = dispatching.under_way(tx, agents), list[Row]()
+        room = min(config.settings.concurrency - len(busy), STARTS_AT_ONCE if commit else 1)
+        lanes = dispatching.due(tx, agents, room) if room > 0 else []
+        while len(chosen) < room and (task := fairest(lanes, busy + chosen, config, self._served)):
+            chosen.append(task)
+            if commit:
+                dispatching.hand_over(tx, task)
+                self._served[task["lane"]] = time.monotonic()
+        return chosen
+
+    async def _audit(self) -> str | None:
+        """Dispatch again what Temporal never got or has lost, and say if tasks wait for a node that is not there."""
+        await self._parts.owner.reap(self._store)
+        if not self._connected or "pump" in self._troubles:
+            return None
+        takeover = self._settings.takeover_seconds
+        for name in self._settings.queues:
+            if await self._store.write(dispatching.my_turn, f"audit/{name}", takeover):
+                for task in await self._store.read(_quiet, self._agents(name), takeover):
+                    lost = Claim(task["id"], task["generation"], task["attempt"])
+                    if not await self._link.is_open(lost.task_id, lost.generation):
+                        await self._store.write(dispatching.take_back, lost, True)
+        complaints = []
+        for row in await self._store.read(dispatching.waiting_elsewhere, self._agents()):
+            agent, held = self._parts.config.now.agents.get(row["payer"]), f"{row['n']} held for agent {row['payer']}"
+            if agent is None:
+                complaints.append(f"{held}, which this node does not know. Add it to agents.d, or cancel its tasks.")
+            elif not await self._link.is_served(name := agent.queue or "default"):
+                complaints.append(f"{held}: no node serves the queue {name}. Add it to cluster.queues on one.")
+        return " ".join(complaints)
+
+    async def _sweep(self) -> None:
+        while isinstance(outputs := self._parts.outputs, SharedOutputs):
+            await insist(outputs.sweep)
+            await anyio.sleep(SWEEP_SECONDS)
+
+    def _agents(self, only: str | None = None) -> list[str]:
+        """Those of one queue, or of all that this node serves."""
+        queues, agents = (only,) if only else self._settings.queues, self._parts.config.now.agents
+        return [name for name, agent in agents.items() if (agent.queue or "default") in queues]
+
+    def _keep_working(self, name: str) -> None:
+        if name not in self._workers:
+            self._workers[name] = asyncio.create_task(self._link.work(name, self._runs.advance, self._stop))
+        elif self._workers[name].done():
+            self._workers.pop(name).result()  # Raises why it failed. The next round starts another.
+
+    async def _end_workers(self) -> None:
+        """Not in our task group, because a worker cannot be cancelled promptly while Temporal is away."""
+        if workers := list(self._workers.values()):
+            with anyio.CancelScope(shield=True):
+                await asyncio.wait(workers, timeout=LEAVE_SECONDS)
+            for worker in workers:
+                worker.cancel()
+
+    def _on_change(self, task_id: str, status: str) -> None:
+        if status == "cancelling":
+            self._runner.cut(task_id)
+        elif status != "running":
+            self._wake.set()
+
+    def _on_reload(self, _: Config) -> None:
+        self._caps_changed = True
+
+
+def _quiet(tx: Tx, agents: list[str], seconds: float) -> list[Row]:
+    """Runs that have not moved for a while, and that no live node has."""
+    stale = [task for task in dispatching.under_way(tx, agents) if task["updated_at"] < time.time() - seconds]
+    live = {owner for owner in {task["owner"] for task in stale} if owner and members.heard_from(tx, owner, seconds)}
+    return [task for task in stale if task["owner"] not in live]

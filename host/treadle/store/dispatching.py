@@ -1,0 +1,61 @@
+"""The tasks table as the outbox of runs: `dispatched` is the last generation that was handed to Temporal."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+
+from treadle.store import queue
+from treadle.store.appending import task_row
+from treadle.store.database import Row, Tx
+from treadle.store.queue import KEY_IS_FREE, Claim
+
+COLUMNS = "id, generation, attempt, lane, agent, trigger_name, owner, updated_at"
+# A sub-agent works in its parent's workspace, so `payer`, the outermost agent, decides a task's queue.
+OURS = "pinned IS NULL AND payer = ANY(?)"
+
+
+def under_way(tx: Tx, agents: Sequence[str]) -> list[Row]:
+    """These agents' tasks that should have an open workflow."""
+    busy = "(status = 'running' OR status = 'queued' AND dispatched = generation)"
+    return tx.all(f"SELECT {COLUMNS} FROM tasks WHERE {busy} AND {OURS}", list(agents))
+
+
+def due(tx: Tx, agents: Sequence[str], each: int) -> list[list[Row]]:
+    """The first tasks of each lane that could be handed over now."""
+    sql = (
+        f"SELECT {COLUMNS} FROM tasks t WHERE status = 'queued' AND lane = ? AND {OURS} AND dispatched < generation"
+        f" AND not_before <= ? AND {KEY_IS_FREE} ORDER BY not_before LIMIT ?"
+    )
+    return [rows for lane in queue.lanes(tx) if (rows := tx.all(sql, lane, list(agents), time.time(), each))]
+
+
+def hand_over(tx: Tx, task: Row) -> None:
+    tx.run("UPDATE tasks SET dispatched = generation, updated_at = ? WHERE id = ?", time.time(), task["id"])
+
+
+def take_back(tx: Tx, lost: Claim, crashed: bool) -> None:
+    """Have a run dispatched again, unless the task has moved on. The new generation fences out the old."""
+    task = task_row(tx, lost.task_id)
+    if lost.holds(task):
+        queue.give_up(tx, lost, "crash" if crashed else "shutdown")
+    elif (task["status"], task["generation"]) == ("queued", lost.generation) and not task["pinned"]:
+        tx.run("UPDATE tasks SET generation = generation + 1 WHERE n = ?", task["n"])
+        tx.changed[task["id"]] = "queued"
+
+
+def my_turn(tx: Tx, chore: str, every_seconds: float) -> bool:
+    """True for one caller in the whole cluster in each period, by the database's clock."""
+    period = "floor(extract(epoch FROM now()) / ?)::text"
+    sql = f"INSERT INTO marks VALUES (?, {period}) ON CONFLICT (name) DO UPDATE SET value = excluded.value"
+    return tx.run(f"{sql} WHERE marks.value != excluded.value", f"cluster/{chore}", every_seconds) > 0
+
+
+def waiting_elsewhere(tx: Tx, agents: Sequence[str]) -> list[Row]:
+    """How many unfinished tasks each other agent has."""
+    sql = "SELECT payer, COUNT(*) AS n FROM tasks WHERE status IN ('queued', 'running') AND pinned IS NULL"
+    return tx.all(f"{sql} AND NOT payer = ANY(?) GROUP BY payer ORDER BY payer", list(agents))
+
+
+def identity(tx: Tx) -> str:
+    return str(tx.all("SELECT id FROM cluster")[0]["id"])
