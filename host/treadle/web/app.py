@@ -1,0 +1,105 @@
+"""What the dashboard's port serves: the pages, signing in and out, Markdown, and the API."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+from pathlib import Path
+from string import Template
+from urllib.parse import parse_qs
+
+import anyio
+import anyio.to_thread
+from pydantic import ValidationError
+from starlette.applications import Starlette
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import HTMLResponse, JSONResponse, Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+from starlette.types import ASGIApp
+
+from treadle.config.settings import Dashboard
+from treadle.errors import TooLarge, TreadleError
+from treadle.intake.api import BODY_SECONDS, error_response
+from treadle.places import Places
+from treadle.web import markdown
+from treadle.web.guard import POLICY, Guard, cookie_name, has_bearer
+from treadle.web.passes import LIFETIME_SECONDS, Passes, token_of
+
+HERE = Path(__file__).parent
+MAX_FORM_BYTES = 16 * 1024
+MAX_MARKDOWN_BYTES = 2**20
+
+
+def make_dashboard(api: ASGIApp, settings: Dashboard, places: Places) -> ASGIApp:
+    passes = Passes(token_of(settings, places))
+    entrance, one_at_a_time = _Entrance(settings, passes), anyio.CapacityLimiter(1)
+
+    async def render(request: Request) -> Response:
+        try:
+            texts = markdown.TEXTS.validate_json(await _body(request, MAX_MARKDOWN_BYTES))
+        except ValidationError:
+            raise TreadleError("The body must be a JSON array of strings.") from None
+        trees = await anyio.to_thread.run_sync(list, map(markdown.tree, texts), limiter=one_at_a_time)
+        return JSONResponse(trees)
+
+    routes = [
+        Route("/", entrance.enter, methods=["GET", "POST"]),
+        Route("/logout", entrance.leave, methods=["POST"]),
+        Route("/markdown", render, methods=["POST"]),
+        Mount("/static", StaticFiles(directory=HERE / "static")),
+        Mount("", api),
+    ]
+    return Guard(Starlette(routes=routes, exception_handlers={TreadleError: error_response}), settings, passes)
+
+
+class _Entrance:
+    def __init__(self, settings: Dashboard, passes: Passes) -> None:
+        self._passes, self._cookie = passes, cookie_name(settings)
+        self._secure = settings.base_url.startswith("https:")
+        self._index, self._form = (Template((HERE / name).read_text("utf-8")) for name in ("index.html", "login.html"))
+        style = self._form.template.partition("<style>")[2].partition("</style>")[0]
+        digest = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
+        self._form_policy = {"Content-Security-Policy": f"{POLICY}; img-src data:; style-src 'sha256-{digest}'"}
+
+    async def enter(self, request: Request) -> Response:
+        """The form posts to the address that it was shown at, so a link's `#/…` outlives signing in."""
+        if request.method == "POST":
+            form = parse_qs((await _body(request, MAX_FORM_BYTES)).decode(errors="replace"))
+            right = self._passes.is_token(form.get("token", [""])[0])
+            return self._welcome() if right else self._ask("That is not the token.")
+        link = request.query_params.get("login")
+        if link and self._passes.admits("login", link):
+            return self._welcome()
+        if self._passes.admits("pages", request.cookies.get(self._cookie, "")) or has_bearer(request, self._passes):
+            return HTMLResponse(self._index.substitute(api_pass=""))
+        return self._ask("That link has expired, or is for another daemon." if link else "")
+
+    async def leave(self, request: Request) -> Response:
+        return self._with_cookie(Response(status_code=204), "", 0)
+
+    def _welcome(self) -> Response:
+        page = HTMLResponse(self._index.substitute(api_pass=self._passes.issue("api")))
+        return self._with_cookie(page, self._passes.issue("pages"), LIFETIME_SECONDS["pages"])
+
+    def _ask(self, problem: str) -> Response:
+        headers = self._form_policy | {"WWW-Authenticate": "Bearer"}
+        return HTMLResponse(self._form.substitute(problem=problem), 401, headers)
+
+    def _with_cookie(self, response: Response, value: str, seconds: int) -> Response:
+        # Lax, so that a link in a notification works. With no path, it keeps to whatever prefix a proxy adds.
+        response.set_cookie(self._cookie, value, seconds, path=None, secure=self._secure, httponly=True, samesite="lax")
+        return response
+
+
+async def _body(request: Request, limit: int) -> bytes:
+    body = bytearray()
+    try:
+        with anyio.fail_after(BODY_SECONDS):
+            async for chunk in request.stream():
+                body += chunk
+                if len(body) > limit:
+                    raise TooLarge(f"The body is over the limit of {limit:,} bytes. Send less.")
+    except (TimeoutError, ClientDisconnect):
+        raise TreadleError(f"The body did not arrive within {BODY_SECONDS} s. Send it again.") from None
+    return bytes(body)

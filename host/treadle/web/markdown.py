@@ -1,0 +1,58 @@
+"""Markdown as a tree of plain data. No HTML is made here: the page builds the elements that it allows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import cache
+from typing import TYPE_CHECKING
+
+from pydantic import TypeAdapter
+
+from treadle.core.values import Json
+
+if TYPE_CHECKING:
+    from markdown_it import MarkdownIt
+    from markdown_it.token import Token
+
+TEXTS = TypeAdapter(list[str])
+MAX_CHARACTERS = 50_000
+MAX_DEPTH = 40
+
+Node = str | Json
+
+
+def tree(text: str) -> list[Node] | None:
+    """Strings, and {"tag", "attrs", "children"}. None if it is too long or too deep, and is to be shown as it is."""
+    if len(text) > MAX_CHARACTERS:
+        return None
+    stack: list[list[Node]] = [[]]
+    for token in _flat(_parser().parse(text)):
+        if token.hidden:  # the paragraphs of a tight list
+            continue
+        if token.nesting < 0:
+            stack.pop()
+        elif token.nesting > 0:
+            children: list[Node] = []
+            stack[-1].append({"tag": token.tag, "attrs": token.attrs, "children": children})
+            stack.append(children)
+            if len(stack) > MAX_DEPTH:
+                return None
+        elif token.type == "text":
+            stack[-1].append(token.content)
+        else:
+            tag = "pre" if token.type in ("fence", "code_block") else token.tag
+            stack[-1].append({"tag": tag, "attrs": token.attrs, "children": [token.content] if token.content else []})
+    return stack[0]
+
+
+def _flat(tokens: Iterable[Token]) -> Iterable[Token]:
+    for token in tokens:
+        yield from token.children or () if token.type == "inline" else (token,)
+
+
+@cache
+def _parser() -> MarkdownIt:
+    from markdown_it import MarkdownIt
+
+    # It silently drops what lies deeper than maxNesting, so our own limit must come first.
+    return MarkdownIt("js-default", {"html": False, "maxNesting": 2 * MAX_DEPTH})

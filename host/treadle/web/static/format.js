@@ -1,0 +1,46 @@
+// Numbers, times and reasons in words.
+
+export const number = (value) => value.toLocaleString("en");
+export const count = (n, noun) => `${number(n)} ${noun}${n === 1 ? "" : "s"}`;
+export const compact = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 }).format;
+
+export function usd(value) {
+  if (value > 0 && value < 0.0001) return "<$0.0001";
+  const digits = value > 0 && value < 0.01 ? 4 : value < 0.1 ? 3 : 2;
+  return `$${value.toLocaleString("en", { minimumFractionDigits: 2, maximumFractionDigits: digits })}`;
+}
+
+export const bytes = (n) => (n < 1e6 ? `${Math.ceil(n / 1e3)} kB` : `${(n / 1e6).toFixed(1)} MB`);
+
+export function duration(seconds) {
+  if (seconds < 60) return `${+seconds.toFixed(seconds < 10 ? 1 : 0)} s`;
+  if (seconds < 3600) return `${Math.round(seconds / 60)} min`;
+  return seconds < 172_800 ? `${+(seconds / 3600).toFixed(1)} h` : `${Math.round(seconds / 86_400)} days`;
+}
+
+export function relative(time) {
+  const seconds = (Date.now() - new Date(time)) / 1000;
+  const size = Math.abs(seconds);
+  if (size < 60) return seconds < -5 ? "within a minute" : "just now";
+  const span = duration(size < 3600 ? size : Math.round(size / 3600) * 3600);
+  return seconds < 0 ? `in ${span}` : `${span} ago`;
+}
+
+export const firstLine = (text) => text.trim().split("\n", 1)[0].slice(0, 200);
+
+const REASONS = new Map([
+  ["steps", "Used all of its steps"],
+  ["tokens", "Used all of its tokens"],
+  ["usd", "Reached its spending limit"],
+  ["seconds", "Ran out of time"],
+  ["stuck", "Kept repeating itself"],
+  ["unverified", "Did not pass verification"],
+  ["outcome_unknown", "A write was cut off, and may have run"],
+  ["interrupted", "Was interrupted"],
+  ["daily_usd", "Held by the daily cap"],
+]);
+
+export function why({ status, reason }) {
+  if (!reason) return "";
+  return REASONS.get(reason) ?? (status === "waiting" ? `Needs ${reason}` : reason.replace(/^cancelled/, "Cancelled"));
+}

@@ -1,0 +1,73 @@
+// Reading a task's journal into its timeline: the end first, then live, and earlier parts on request.
+
+import { events, poll, refresh } from "./api.js";
+import { fill, h } from "./dom.js";
+import { stepsOf, Timeline } from "./timeline.js";
+import { card, form } from "./widgets.js";
+
+const TAIL_EVENTS = 120;
+const EARLIER_EVENTS = 600;
+
+/** `latest()` gives the task as last seen. `onShown` is called once, when the end of the journal is on the page. */
+export function journalCard(latest, signal, onShown) {
+  const { id, events: total, usage } = latest();
+  const holder = h("div");
+  const earlier = form(loadEarlier, h("button", "Show earlier steps"));
+  let [start, loaded, timeline] = [Math.max(total - TAIL_EVENTS, 0), [], null];
+
+  function rebuild() {
+    // Steps are numbered backwards from the count that the task had at `total` events.
+    const shown = loaded.filter(({ seq }) => seq <= total).reduce((sum, event) => sum + stepsOf(event), 0);
+    timeline = new Timeline(id, usage.steps - shown);
+    for (const event of loaded) timeline.add(event);
+    earlier.hidden = !start;
+    fill(holder, timeline.element);
+  }
+
+  async function loadEarlier() {
+    const after = Math.max(start - EARLIER_EVENTS, 0);
+    const older = await read(id, after, start - after, signal);
+    [start, loaded] = [after, [...older, ...loaded]];
+    rebuild();
+  }
+
+  async function follow() {
+    // A browser allows a host six connections, so a tab out of view gives its own up.
+    const inView = new AbortController();
+    const stop = () => inView.abort();
+    document.addEventListener("visibilitychange", stop, { signal: inView.signal });
+    signal.addEventListener("abort", stop, { signal: inView.signal });
+    try {
+      for await (const batch of events(id, { after: start + loaded.length, follow: 1, live: 1 }, inView.signal)) {
+        const atEnd = scrollY > 0 && innerHeight + scrollY > document.documentElement.scrollHeight - 120;
+        for (const event of batch) {
+          if (event.seq) loaded.push(event);
+          timeline.add(event);
+        }
+        if (atEnd) scrollTo(0, document.documentElement.scrollHeight);
+        if (batch.some(({ type }) => type === "stopped" || type === "run_started")) refresh();
+      }
+    } finally {
+      stop();
+    }
+  }
+
+  earlier.hidden = true;
+  poll(signal, 0.5, async () => {
+    if (!timeline) {
+      loaded = await read(id, start, total - start, signal);
+      rebuild();
+      onShown();
+    }
+    const { status, events: known } = latest();
+    const active = ["queued", "running"].includes(status) && known >= start + loaded.length;
+    if (!document.hidden && (active || known > start + loaded.length)) await follow();
+  });
+  return card("Timeline", h("div.body.stack", earlier, holder));
+}
+
+export async function read(id, after, limit, signal) {
+  const batches = [];
+  for await (const batch of events(id, { after, limit }, signal)) batches.push(batch);
+  return batches.flat().slice(0, limit);
+}
