@@ -1,9 +1,14 @@
-"""The triggers.d folder."""
+"""The triggers.d folder. A file that breaks is reported, and its last good version stays in use."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Container, Mapping
+from datetime import UTC, datetime, tzinfo
 from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from treadle.config.files import config_files, read_toml
 from treadle.config.parsing import expanded, parse
@@ -11,22 +16,207 @@ from treadle.core.budget import Dollars
 from treadle.core.values import Setting
 from treadle.errors import TreadleError
 
-
-class Trigger(Setting):
-    prompt: str
-    agent: str = "default"
-    daily_usd: Dollars | None = None
+NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
+RATE = re.compile(r"\s*([1-9]\d{0,8})\s*(?:/|per)\s*(second|minute|hour|day)\s*", re.IGNORECASE)
+PERIOD_SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400}
+NICKNAMES = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+}
+MAX_WATCHES = 20  # Each holds a thread.
 
 
 class TriggerFiles:
     def __init__(self, folder: Path, environ: Mapping[str, str]) -> None:
         self.folder, self._environ = folder, environ
+        self._good: dict[str, Trigger] = {}
 
     def load(self, agents: Container[str], secrets: set[str]) -> tuple[dict[str, Trigger], list[str]]:
-        triggers, problems = {}, []
-        for path in config_files(self.folder, ".toml"):
+        """The triggers by name, and the problems, each of which begins with its file's path."""
+        try:
+            paths = config_files(self.folder, ".toml")
+        except TreadleError as error:
+            return self._good, [str(error)]
+        before, self._good, problems = self._good, {}, []
+        for path in paths:
             try:
-                triggers[path.stem] = parse(Trigger, expanded(read_toml(path), path, self._environ, secrets), path)
+                self._good[path.stem] = self._read(path, agents, secrets)
             except TreadleError as error:
                 problems.append(str(error))
-        return triggers, problems
+                if path.stem in before:
+                    self._good[path.stem] = before[path.stem]
+                    problems[-1] += " Its last good version is still in use."
+        return self._good, problems
+
+    def _read(self, path: Path, agents: Container[str], secrets: set[str]) -> Trigger:
+        if not NAME.fullmatch(path.stem):
+            raise TreadleError(f"{path}: name the file with letters, digits, '_', '.' and '-' only.")
+        table = expanded(read_toml(path), path, self._environ, secrets)
+        if not (kind := KINDS.get(str(table.get("kind")))):
+            raise TreadleError(f'{path}: set kind to "webhook", "cron" or "watch".')
+        trigger = parse(kind, table, path)
+        if trigger.agent not in agents:
+            raise TreadleError(
+                f"{path}: there is no working agent {trigger.agent[:100]!r}. Add or mend it in agents.d."
+            )
+        if kind is Watch and sum(isinstance(other, Watch) for other in self._good.values()) >= MAX_WATCHES:
+            raise TreadleError(f"{path}: there may be {MAX_WATCHES} watch triggers. Give one of them several globs.")
+        return trigger
+
+
+def count_and_seconds(rate: str) -> tuple[int, int]:
+    if not (match := RATE.fullmatch(rate)):
+        raise ValueError('give a number for each second, minute, hour or day, such as "20/hour"')
+    return int(match[1]), PERIOD_SECONDS[match[2].lower()]
+
+
+def _rate(rate: str) -> str:
+    count_and_seconds(rate)
+    return rate
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+Rate = Annotated[str, BeforeValidator(str), AfterValidator(_rate)]
+Globs = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+
+
+class Trigger(Setting):
+    variables: ClassVar[tuple[str, ...]]  # that its templates may use
+
+    kind: str
+    prompt: str
+    agent: str = "default"
+    when: str | None = None
+    key: str | None = None
+    daily_usd: Dollars | None = None
+    enabled: bool = True
+
+    @field_validator("prompt", "when", "key")
+    @classmethod
+    def _compiles(cls, source: str, info: ValidationInfo) -> str:
+        if not source.strip():
+            raise ValueError("it is empty; fill it in")
+        if unknown := sorted(_names(source, info.field_name == "when") - set(cls.variables)):
+            raise ValueError(f"there is no variable {unknown[0]}. There are: {', '.join(cls.variables)}")
+        return source
+
+    def uses(self, variable: str) -> bool:
+        return variable in _names(self.prompt) | _names(self.key or "") | _names(self.when or "", expression=True)
+
+
+def _names(source: str, expression: bool = False) -> frozenset[str]:
+    if not (source if expression else "{" in source):
+        return frozenset()
+    from treadle.config import templates
+
+    return templates.compiled(source, expression).variables
+
+
+class Webhook(Trigger):
+    variables = ("payload", "event")
+
+    scheme: Literal["github", "gitlab", "standard", "slack", "bearer"]
+    secret: str = Field(repr=False)
+    dedupe: Literal["id", "body"] = "id"
+    rate: Rate = "10000/minute"
+    max_body_bytes: Annotated[int, Field(ge=1, le=100 * 2**20)] = 25 * 2**20  # the most that GitHub sends
+
+    @field_validator("secret")
+    @classmethod
+    def _not_blank(cls, secret: str) -> str:
+        if not secret.strip():
+            raise ValueError("it is empty, and a webhook without a secret gets no route. Set one")
+        return secret.strip()
+
+    @property
+    def standard(self) -> bool:
+        """Whether it is signed as Standard Webhooks are, which is how GitLab uses a signing token."""
+        return self.scheme == "standard" or (self.scheme == "gitlab" and self.secret.startswith("whsec_"))
+
+    @model_validator(mode="after")
+    def _usable_secret(self) -> Self:
+        if self.standard:
+            import standardwebhooks.webhooks as standard
+
+            try:
+                standard.Webhook(self.secret)
+            except (ValueError, standard.EmptyWebhookSecretError):
+                raise ValueError("secret: give it as the sender does, which is whsec_ and then base64") from None
+        return self
+
+
+class Cron(Trigger):
+    variables = ("time", "date")
+
+    schedule: str
+    timezone: str = "UTC"
+    missed: Literal["run", "skip"] = "run"
+    overlap: Literal["skip", "queue", "allow"] = "skip"
+
+    @field_validator("schedule")
+    @classmethod
+    def _comes_round(cls, schedule: str) -> str:
+        from cronsim import CronSim, CronSimError
+
+        schedule = " ".join(NICKNAMES.get(schedule.strip().lower(), schedule).split())
+        try:
+            next(CronSim(schedule, datetime.now(UTC)))
+        except (CronSimError, StopIteration) as error:
+            cause = str(error).lower() or "it never comes round"
+            raise ValueError(
+                f'{cause}. Give minute, hour, day, month and weekday, such as "30 6 * * MON-FRI"'
+            ) from None
+        return schedule
+
+    @field_validator("timezone")
+    @classmethod
+    def _known(cls, name: str) -> str:
+        try:
+            _zone(name.strip())
+        except (KeyError, ValueError, OSError):
+            raise ValueError(
+                f'there is no zone {name[:100]!r}. Give an IANA name, such as "Europe/Berlin", and install tzdata'
+            ) from None
+        return name.strip()
+
+    @property
+    def zone(self) -> tzinfo:
+        return _zone(self.timezone)
+
+
+def _zone(name: str) -> tzinfo:
+    from zoneinfo import ZoneInfo
+
+    return UTC if name.upper() == "UTC" else ZoneInfo(name)
+
+
+class Watch(Trigger):
+    variables = ("path", "paths")
+
+    path: Annotated[str, Field(pattern=r"^[^\x00]+$")]
+    glob: Annotated[Globs, Field(min_length=1, max_length=100)] = ("*",)
+    debounce_seconds: Annotated[float, Field(ge=0.05, le=3600)] = 1
+    doubtful: Literal["run", "ignore"] = "run"
+    rate: Rate = "1000/minute"
+
+    @field_validator("glob")
+    @classmethod
+    def _patterns(cls, globs: tuple[str, ...]) -> tuple[str, ...]:
+        from pathspec import GitIgnoreSpec
+
+        globs = tuple(glob.strip().removeprefix(".") if glob.startswith("./") else glob.strip() for glob in globs)
+        if not all(globs) or any("{" in glob or glob.count("*") > 6 for glob in globs):
+            raise ValueError('give .gitignore patterns with up to 6 stars and no braces, such as ["*.md", "*.txt"]')
+        GitIgnoreSpec.from_lines(globs)
+        return globs
+
+
+KINDS: dict[str, type[Trigger]] = {"webhook": Webhook, "cron": Cron, "watch": Watch}

@@ -11,8 +11,9 @@ from pathlib import Path
 
 from treadle.config.settings import Agent
 from treadle.core import events as ev
-from treadle.core.clip import head_and_tail
+from treadle.core.clip import head_and_tail, one_line
 from treadle.core.state import State
+from treadle.core.values import Json
 from treadle.errors import TreadleError
 from treadle.running import clones
 from treadle.running.parts import Parts
@@ -28,20 +29,33 @@ WORD = re.compile(
 async def run_task_command(parts: Parts, state: State, agent: Agent, name: ev.CommandName) -> ev.CommandFinished:
     """`setup` or `finish`, in the workspace, with the task as JSON on stdin."""
     task = state.task
+    view = task_view(await parts.store.read(find, task.id))
+    key = task.key and task.key.removeprefix(f"{task.trigger}/")
+    view |= {"prompt": task.prompt, "key": key, "branch": clones.branch(task), "commit": None, "repository": None}
     try:
         await clones.ensure(task)
+        if name == "finish":
+            view |= await _finished(parts, state)
     except TreadleError as error:
-        return ev.CommandFinished(name=name, ok=False, output=str(error))
-    view = task_view(await parts.store.read(find, task.id))
-    view |= {"prompt": task.prompt, "key": task.key, "branch": clones.branch(task)}
-    if name == "finish":
-        assert state.prepared
-        view |= {"status": "done", "result": state.answer, "verified": True if state.prepared.verify else None}
-    variables = {"TREADLE_TASK": task.id, "TREADLE_WORKSPACE": task.workspace, "TREADLE_BRANCH": view["branch"] or ""}
-    command, env = getattr(agent, name) or ":", agent.env | variables
+        return ev.CommandFinished(name=name, ok=False, output=parts.config.redact(str(error)))
+    fields = ("workspace", "key", "branch", "commit", "repository")
+    variables = {"TREADLE_TASK": task.id, **{f"TREADLE_{field.upper()}": view[field] or "" for field in fields}}
+    # By `finish`, a hook such as pre-commit would run what the model wrote.
+    command, env = getattr(agent, name) or ":", (clones.NO_HOOKS if name == "finish" else {}) | agent.env | variables
     done = await run_operator(parts.places.config, command, view, env, agent.command_seconds, task.workspace)
     output = parts.config.redact(f"{done.output}{done.errors}\n{trouble(done) or ''}".strip())
     return ev.CommandFinished(name=name, ok=done.exit_code == 0, output=head_and_tail(output, KEPT_BYTES))
+
+
+async def _finished(parts: Parts, state: State) -> Json:
+    assert state.prepared
+    task, answer = state.task, parts.config.redact(state.answer or "")
+    view: Json = {"status": "done", "result": answer, "verified": True if state.prepared.verify else None}
+    if task.clone_of:
+        subject = one_line(answer.strip().partition("\n")[0], 72) or "Work by Treadle"
+        view["commit"] = await clones.commit(task, f"{subject}\n\nTreadle-Task: {task.id}")
+        view["repository"] = str(clones.repository(task))
+    return view
 
 
 async def run_operator(
@@ -56,8 +70,7 @@ async def run_operator(
     """Run a shell line or an argument list, by default in the config folder, with `given` as JSON on stdin."""
     argv = ["/bin/sh", "-c", anchored(command, config)] if isinstance(command, str) else list(command)
     variables = minimal_env() | {"TREADLE_CONFIG_DIR": str(config)} | dict(env)
-    # A relative entry would find programs in the workspace.
-    variables["PATH"] = os.pathsep.join(filter(os.path.isabs, variables["PATH"].split(os.pathsep)))
+    variables["PATH"] = clones.absolute_only(variables["PATH"])
     try:
         return await capture(
             argv, env=variables, cwd=cwd or config, timeout_seconds=seconds,

@@ -1,0 +1,76 @@
+"""Cron triggers. A firing's delivery id is its scheduled time, so it gives one task whoever fires it, however often."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import datetime
+
+import anyio
+from cronsim import CronSim
+
+from treadle.config.triggers import Cron
+from treadle.core.values import Json
+from treadle.intake.firing import Firing, render
+from treadle.store import marks
+from treadle.store.database import Store, Tx
+from treadle.store.views import timestamp
+
+log = logging.getLogger(__name__)
+
+ON_TIME_SECONDS = 120  # Later than this, a run counts as missed.
+LONGEST_SLEEP_SECONDS = 60  # Timers stand still while a machine is suspended, and the clock can be set.
+
+
+class Schedule:
+    def __init__(self, name: str, cron: Cron, store: Store, firing: Firing) -> None:
+        self._name, self._cron, self._store, self._firing = name, cron, store, firing
+
+    async def run(self, errors: dict[str, str]) -> None:
+        while True:
+            await self.tick(now := time.time())
+            errors.pop(self._name, None)
+            while (left := next_time(self._cron, now) - time.time()) > 0:
+                await anyio.sleep(min(left, LONGEST_SLEEP_SECONDS))
+
+    async def tick(self, now: float) -> None:
+        """Deal with the latest time that has come. A new or changed schedule starts from now."""
+        cron, mark = self._cron, await self._store.read(marks.get, f"cron/{self._name}")
+        if mark and mark["schedule"] == [cron.schedule, cron.timezone]:
+            if (first := next_time(cron, mark["at"])) > now:
+                return
+            due = max(first, next(at for at in _times(cron, now + 1, reverse=True) if at <= now))
+            await self._fire(due, late=now - due > ON_TIME_SECONDS)
+        await self._store.write(self._advance, now)
+
+    async def _fire(self, due: float, late: bool) -> None:
+        name, cron, when = self._name, self._cron, timestamp(due)
+        if await self._firing.delivered(name, f"cron {when}"):
+            return
+        if late and cron.missed == "skip":
+            log.warning("trigger %s: skipped the run of %s, which was missed", name, when)
+        elif cron.overlap == "skip" and await self._store.read(marks.is_busy, name):
+            log.warning("trigger %s: skipped the run of %s, as an earlier one has not ended", name, when)
+        elif rendered := render(cron, variables(cron, due)):
+            if cron.overlap == "queue":
+                rendered = replace(rendered, key=rendered.key or "")
+            await self._firing.fire(name, cron, rendered, f"cron {when}")
+
+    def _advance(self, tx: Tx, now: float) -> None:
+        marks.put(tx, f"cron/{self._name}", {"schedule": [self._cron.schedule, self._cron.timezone], "at": now})
+
+
+def variables(cron: Cron, at: float) -> Json:
+    local = datetime.fromtimestamp(at, cron.zone)
+    return {"time": local.isoformat(), "date": local.date().isoformat()}
+
+
+def next_time(cron: Cron, after: float) -> float:
+    # In the hour that autumn repeats, cronsim may offer a time from its first passing.
+    return next(at for at in _times(cron, after) if at > after)
+
+
+def _times(cron: Cron, start: float, reverse: bool = False) -> Iterator[float]:
+    return (at.timestamp() for at in CronSim(cron.schedule, datetime.fromtimestamp(start, cron.zone), reverse))

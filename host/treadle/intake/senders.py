@@ -1,0 +1,137 @@
+"""How each kind of sender proves itself, and what it calls its events and deliveries."""
+
+from __future__ import annotations
+
+import hashlib
+import hmac
+import json
+import re
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import parse_qsl
+
+from treadle.config.triggers import Webhook
+from treadle.core.values import Json
+from treadle.errors import TreadleError
+
+Headers = Mapping[str, str]  # names in lower case, values decoded as Latin-1
+
+TOLERANCE_SECONDS = 300
+MAX_DEPTH = 100
+MAX_FORM_FIELDS = 1000
+FORM = "application/x-www-form-urlencoded"
+
+
+@dataclass(frozen=True)
+class Delivery:
+    payload: Any
+    event: str
+    id: str | None
+    handshake: Json | None = None  # the answer, if the sender is only checking the address
+    wants_silence: bool = False  # it needs an empty 200, and shows a person anything else
+
+
+def may_be_authentic(hook: Webhook, headers: Headers) -> bool:
+    """All that can be told before reading the body."""
+    if hook.standard:
+        return "webhook-signature" in headers
+    if hook.scheme == "bearer":
+        kind, _, token = headers.get("authorization", "").partition(" ")
+        return kind.lower() == "bearer" and _same(token.strip(), hook.secret)
+    if hook.scheme == "gitlab":
+        return _same(headers.get("x-gitlab-token", ""), hook.secret)
+    return {"github": "x-hub-signature-256", "slack": "x-slack-signature"}[hook.scheme] in headers
+
+
+def is_authentic(hook: Webhook, headers: Headers, body: bytes) -> bool:
+    if not may_be_authentic(hook, headers):
+        return False
+    if hook.standard:
+        import standardwebhooks.webhooks as standard
+
+        try:
+            standard.Webhook(hook.secret).verify(body, dict(headers), json_parse=False)
+        except standard.WebhookVerificationError:
+            return False
+    elif hook.scheme == "github":
+        return _same(headers["x-hub-signature-256"], "sha256=" + _sign(hook, body))
+    elif hook.scheme == "slack":
+        sent = headers.get("x-slack-request-timestamp", "")
+        if not re.fullmatch("[0-9]{1,12}", sent) or abs(time.time() - int(sent)) > TOLERANCE_SECONDS:
+            return False
+        return _same(headers["x-slack-signature"], "v0=" + _sign(hook, b"v0:%b:%b" % (sent.encode(), body)))
+    return True
+
+
+def read(hook: Webhook, headers: Headers, body: bytes) -> Delivery:
+    """What an authentic request says. Raises TreadleError if its body is malformed."""
+    payload = _payload(hook, headers.get("content-type", "").partition(";")[0].strip().lower(), body)
+    digest = hashlib.sha256(body).hexdigest()
+    handshake, silence = None, False
+    match hook.scheme:
+        case "github":
+            event, sent_id = headers.get("x-github-event", ""), headers.get("x-github-delivery") or digest
+            handshake = {"ignored": "ping"} if event == "ping" else None
+        case "gitlab":
+            # Older releases send only the event's UUID, which events that caused one another share.
+            event, older = headers.get("x-gitlab-event", ""), headers.get("x-gitlab-event-uuid", "") + digest
+            sent_id = headers.get("webhook-id") or headers.get("idempotency-key") or older
+        case "standard":
+            event, sent_id = _text(payload, "type"), headers.get("webhook-id", digest)
+        case "slack":
+            event = _text(payload, "event", "type") or _text(payload, "command") or _text(payload, "type")
+            sent_id = _text(payload, "event_id") or _text(payload, "trigger_id") or digest
+            silence = bool(_text(payload, "trigger_id"))  # a slash command, a button or a shortcut
+            if event in ("url_verification", "app_rate_limited") or _text(payload, "ssl_check"):
+                handshake = {"challenge": _text(payload, "challenge")}
+        case "bearer":
+            event, sent_id = _text(payload, "event"), headers.get("idempotency-key", "")
+    return Delivery(payload, event, digest if hook.dedupe == "body" else sent_id or None, handshake, silence)
+
+
+def _payload(hook: Webhook, content_type: str, body: bytes) -> Any:
+    text = body.decode("utf-8-sig", "replace")
+    if not text.strip():
+        return {}
+    looks_like_json = text.lstrip().startswith(("{", "["))  # `curl -d` calls everything a form.
+    if content_type == FORM and not looks_like_json and re.match(r"[^\s=]+=", text):
+        try:
+            fields = dict(parse_qsl(text, keep_blank_values=True, max_num_fields=MAX_FORM_FIELDS))
+        except ValueError:
+            raise TreadleError(f"The form has over {MAX_FORM_FIELDS:,} fields. Send JSON.") from None
+        return _json(fields["payload"]) if hook.scheme != "bearer" and "payload" in fields else fields
+    is_json = content_type.endswith("json") or (looks_like_json and content_type in ("", FORM))
+    return _json(text) if is_json or hook.scheme not in ("bearer", "standard") else text
+
+
+def _json(text: str) -> Any:
+    too_deep = TreadleError(f"The body is nested over {MAX_DEPTH} deep. Flatten it.")
+    try:
+        level = [payload := json.loads(text)]
+    except ValueError as error:
+        raise TreadleError(f"The body is not JSON: {error}. Send JSON in UTF-8.") from None
+    except RecursionError:
+        raise too_deep from None
+    for _ in range(MAX_DEPTH + 1):
+        if not (nested := [value for value in level if isinstance(value, dict | list)]):
+            return payload
+        level = [inner for value in nested for inner in (value.values() if isinstance(value, dict) else value)]
+    raise too_deep
+
+
+def _text(payload: Any, *keys: str) -> str:
+    for key in keys:
+        payload = payload.get(key) if isinstance(payload, dict) else None
+    return payload if isinstance(payload, str) else ""
+
+
+def _sign(hook: Webhook, message: bytes) -> str:
+    return hmac.new(hook.secret.encode(errors="surrogateescape"), message, "sha256").hexdigest()
+
+
+def _same(header: str, expected: str) -> bool:
+    # Digests, so that not even the secret's length shows in the time taken.
+    given, wanted = header.encode("latin-1"), expected.encode(errors="surrogateescape")
+    return hmac.compare_digest(hashlib.sha256(given).digest(), hashlib.sha256(wanted).digest())

@@ -1,0 +1,133 @@
+"""The webhook port. It serves POST /hooks/NAME and nothing else, and a 202 means that the task is on disk."""
+
+from __future__ import annotations
+
+import json
+import logging
+import time
+from collections.abc import Mapping
+from weakref import WeakValueDictionary
+
+import anyio
+import anyio.to_thread
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from treadle.config.live import LiveConfig
+from treadle.config.triggers import Webhook
+from treadle.core.values import Json
+from treadle.errors import Busy, TreadleError
+from treadle.intake import senders
+from treadle.intake.firing import Firing, RateLimited, Unrenderable, render
+
+log = logging.getLogger(__name__)
+
+BODY_SECONDS = 30
+MAX_HELD_BYTES = 256 * 2**20  # of all bodies at once: anyone can send one, and only a whole one can be checked
+QUIET_SECONDS = 10  # between lines in the log about one trigger and status
+SENDER_SEES = ("id", "status", "agent", "trigger", "created_at")
+
+
+class Refused(Exception):
+    def __init__(self, status: int, message: str, headers: Mapping[str, str] | None = None, cause: str = "") -> None:
+        self.status, self.message, self.headers = status, message, dict(headers or {})
+        self.cause = cause or message  # for the operator
+
+
+class Webhooks:
+    def __init__(self, config: LiveConfig, firing: Firing, errors: dict[str, str]) -> None:
+        self._config, self._firing, self._errors = config, firing, errors
+        self._held_bytes = 0
+        self._arriving: WeakValueDictionary[tuple[str, str], anyio.Lock] = WeakValueDictionary()
+        self._logged: dict[tuple[str, int], float] = {}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        name = scope["path"].removeprefix("/hooks/").removesuffix("/")
+        hook = self._config.now.triggers.get(name)
+        body = bytearray()
+        try:
+            if not (isinstance(hook, Webhook) and hook.enabled):
+                raise Refused(404, "There is no such webhook. The address is /hooks/NAME, for triggers.d/NAME.toml.")
+            request = Request(scope, receive)
+            await self._admit(hook, request, body)
+            response = await self._accept(name, hook, request.headers, bytes(body))
+        except ClientDisconnect:
+            return
+        except Refused as refusal:
+            if hook:
+                self._note(name, refusal)
+            response = _answer({"error": refusal.message}, refusal.status, refusal.headers)
+        finally:
+            self._held_bytes -= len(body)
+        await response(scope, receive, send)
+
+    async def _admit(self, hook: Webhook, request: Request, body: bytearray) -> None:
+        """Read an authentic request's body into `body`. Up to here a stranger has cost no write and no turn."""
+        close = {"Connection": "close"}  # Or the rest of the body would be read, at whatever pace.
+        unsigned = Refused(401, "The signature or token is missing, wrong or too old. Check the secret.", close)
+        too_large = Refused(413, f"The body is over the limit of {hook.max_body_bytes:,} bytes. Send less.", close)
+        if hook.scheme == "bearer":
+            unsigned.headers["WWW-Authenticate"] = "Bearer"
+        if request.method != "POST":
+            raise Refused(405, "Send a POST.", close | {"Allow": "POST"})
+        if not senders.may_be_authentic(hook, request.headers):
+            raise unsigned
+        if int(request.headers.get("content-length", 0)) > hook.max_body_bytes:
+            raise too_large
+        with anyio.move_on_after(BODY_SECONDS) as patience:
+            async for chunk in request.stream():
+                body += chunk
+                self._held_bytes += len(chunk)
+                if len(body) > hook.max_body_bytes:
+                    raise too_large
+                if self._held_bytes > MAX_HELD_BYTES and len(body) > 2**16:
+                    raise Refused(503, "Too much is arriving at once. Try again.", close | {"Retry-After": "5"})
+        if patience.cancelled_caught:
+            raise Refused(408, f"The body took over {BODY_SECONDS} s to arrive. Send it faster.", close)
+        if not senders.is_authentic(hook, request.headers, bytes(body)):
+            raise unsigned
+
+    async def _accept(self, name: str, hook: Webhook, headers: senders.Headers, body: bytes) -> Response:
+        try:
+            delivery = await anyio.to_thread.run_sync(senders.read, hook, headers, body)
+        except TreadleError as error:
+            raise Refused(400, str(error)) from None
+        if delivery.handshake is not None:
+            return _answer(delivery.handshake, 200)
+        try:
+            task = await self._task(name, hook, delivery)
+        except Unrenderable as error:
+            raise Refused(422, "The trigger cannot use this payload. See Treadle's log.", cause=str(error)) from None
+        except Busy as error:
+            seconds = error.seconds if isinstance(error, RateLimited) else 60
+            raise Refused(429, str(error), {"Retry-After": str(seconds)}) from None
+        except TreadleError as error:
+            raise Refused(503, "Nothing was stored. Try again later.", {"Retry-After": "5"}, str(error)) from None
+        if delivery.wants_silence:
+            return Response(status_code=200)
+        return _answer({key: task[key] for key in SENDER_SEES}, 202) if task else _answer({"ignored": "filter"}, 200)
+
+    async def _task(self, name: str, hook: Webhook, delivery: senders.Delivery) -> Json | None:
+        # A repeat waits for its twin, so that it takes no turn of the rate. The store is what keeps the task single.
+        lock = self._arriving.setdefault((name, delivery.id), anyio.Lock()) if delivery.id else anyio.Lock()
+        async with lock:
+            if delivery.id and (first := await self._firing.delivered(name, delivery.id)):
+                return first
+            values = {"payload": delivery.payload, "event": delivery.event}
+            if not (rendered := await anyio.to_thread.run_sync(render, hook, values)):
+                return None
+            task = await self._firing.fire(name, hook, rendered, delivery.id)
+            self._errors.pop(name, None)
+            return task
+
+    def _note(self, name: str, refusal: Refused) -> None:
+        if refusal.status in (422, 429) or refusal.cause != refusal.message:  # Only a real sender gets this far.
+            self._errors[name] = refusal.cause
+        if time.monotonic() >= self._logged.get((name, refusal.status), 0):
+            self._logged[name, refusal.status] = time.monotonic() + QUIET_SECONDS
+            log.warning("trigger %s: answered %s: %s", name, refusal.status, refusal.cause)
+
+
+def _answer(body: Json, status: int, headers: Mapping[str, str] | None = None) -> Response:
+    return Response(json.dumps(body), status, headers, "application/json")
