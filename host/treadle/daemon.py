@@ -24,7 +24,7 @@ from treadle.errors import TreadleError
 from treadle.intake.listening import serving
 from treadle.ops.logs import Lines, start_logging
 from treadle.ops.process import listeners, only_daemon, prepare_process
-from treadle.ops.systemd import Manager, passed_sockets
+from treadle.ops.systemd import CLEAN_UP_SECONDS, Manager, passed_sockets
 from treadle.places import Places
 
 if TYPE_CHECKING:
@@ -33,7 +33,6 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 Signals = AsyncIterator[signal.Signals]
-CLEAN_UP_SECONDS = 45  # after the drain: to cut runs, send notices and stop servers
 LAST_NOTICES_SECONDS = 3
 RESTART_JOB_SECONDS = 10
 

@@ -22,7 +22,7 @@ from treadle_servers import sandbox
 LOW_DISK_BYTES = 1 << 30
 FULL_DISK_BYTES = 50 << 20
 ASK_SECONDS = 10
-KEY_REMEDY = "For the service, put the key in a file in the config's credentials folder; see docs/service.md."
+KEY_REMEDY = "For the service, put it in credentials/VARIABLE in the config folder, and restart."
 
 
 @dataclass(frozen=True)

@@ -68,8 +68,8 @@ def log_event(state: State, event: Event) -> None:
     elif event.type == "stopped" and event.status != "cancelled":  # Most cancellations happen outside a run.
         level = {"failed": logging.ERROR, "escalated": logging.WARNING}.get(event.status, logging.INFO)
         spent, reason = state.spent, f": {event.reason}" if event.reason else ""
-        usage = (spent.steps, spent.tokens, spent.nano_usd / 1e9)
-        log.log(level, "task %s %s steps=%d tokens=%d usd=%.4f%s", task.id, event.status, *usage, reason)
+        totals = (spent.steps, spent.tokens, spent.nano_usd / 1e9)
+        log.log(level, "task %s %s steps=%d tokens=%d usd=%.4f%s", task.id, event.status, *totals, reason)
     elif event.type == "model_failed":
         log.warning("task %s: a model call failed: %s", task.id, event.failure.message)
     elif event.type == "approval_requested":

@@ -69,7 +69,10 @@ def _cap_news(tx: Tx, config: Config) -> dict[str, list[Json]]:
         addresses = _addresses(config, "daily_cap", (agent,) if agent else ("", *config.agents))
         if addresses and outbox.is_new(tx, subject, DAY_SECONDS):
             facts = {
-                **{"agent": cap.agent, "trigger": cap.trigger, "daily_usd": usd(cap.nano_usd), "usd": usd(spent[cap])},
+                "agent": cap.agent,
+                "trigger": cap.trigger,
+                "daily_usd": usd(cap.nano_usd),
+                "usd": usd(spent[cap]),
                 "held": sum(group["tasks"] for group in groups),
                 "held_until": timestamp(min((group["until"] for group in groups), default=None)),
             }

@@ -14,6 +14,7 @@ import anyio
 import anyio.to_thread
 
 from treadle.errors import Unavailable
+from treadle.running.clones import annex
 from treadle.running.parts import Parts
 from treadle.store import retention
 from treadle.store.database import Store
@@ -110,7 +111,7 @@ async def _clones(store: Store, pruned: Pruned) -> None:
         clone = Path(note["path"])
         if any(workspace.is_relative_to(place) for workspace in busy for place in (clone, clone.resolve())):
             continue
-        found = [path for path in (clone, clone.with_suffix(".partial")) if os.path.lexists(path)]
+        found = [path for path in (annex(clone), clone.with_suffix(".partial"), clone) if os.path.lexists(path)]
         removed = [await _remove(path, pruned) for path in found]
         pruned.clones += any(removed)
         if all(removed) and (found or note["at"] < time.time() - CLONE_NOTICE_DAYS * DAY_SECONDS):

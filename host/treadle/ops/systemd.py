@@ -15,6 +15,7 @@ from treadle.errors import TreadleError
 log = logging.getLogger(__name__)
 
 FIRST_PASSED_DESCRIPTOR = 3
+CLEAN_UP_SECONDS = 45  # after the drain: to cut runs, send notices and stop servers
 
 
 class Manager:

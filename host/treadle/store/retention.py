@@ -1,4 +1,4 @@
-"""Finding and deleting what is old, a little at a time. A family of tasks goes whole, and only when all of it is over."""
+"""Finding and deleting what is old, a little at a time. A family of tasks goes whole, once all of it is over."""
 
 from __future__ import annotations
 
