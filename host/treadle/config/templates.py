@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 MAX_SOURCE_CHARACTERS = 200_000
 MAX_OUTPUT_CHARACTERS = 1_000_000
 MAX_TURNS = 100_000  # of all loops together
+MAX_CPU_SECONDS = 5
 
 # Left out: whatever a number in a payload could make huge, such as `center`, `indent` and `format`.
 FILTERS = {
@@ -34,6 +36,7 @@ STATEMENTS = (nodes.Output, nodes.If, nodes.For, nodes.Assign)
 @dataclass
 class _Run:
     show: Callable[[object], str]
+    deadline: float
     turns: int = 0
 
 
@@ -47,7 +50,7 @@ class Template:
 
     def render(self, values: Mapping[str, object], show: Callable[[object], str]) -> str:
         """`show` turns each `{{ value }}` into text, and gets None for a missing one. Raises ValueError."""
-        token, pieces, size = _run.set(_Run(show)), [], 0
+        token, pieces, size = _run.set(_Run(show, time.thread_time() + MAX_CPU_SECONDS)), [], 0
         try:
             for piece in self._template.generate(values):
                 pieces.append(piece)
@@ -115,8 +118,8 @@ def _counted(context: Context, items: Iterable[object] | None) -> Iterator[objec
     run = _run.get()
     for item in items or ():
         run.turns += 1
-        if run.turns > MAX_TURNS:
-            raise ValueError(f"its loops take over {MAX_TURNS:,} turns")
+        if run.turns > MAX_TURNS or time.thread_time() > run.deadline:
+            raise ValueError(f"its loops take over {MAX_TURNS:,} turns or {MAX_CPU_SECONDS} s")
         yield item
 
 

@@ -103,6 +103,8 @@ class Watcher:
             since = max(since, (self._parts.places.config / f"triggers.d/{self._name}.toml").stat().st_ctime)
         files = await anyio.to_thread.run_sync(self._scan)
         memory = Memory(of, {path: file.stamp for path, file in files.items() if file.changed_at <= since})
+        if stored and stored["of"][0] == of[0]:  # Only the globs have changed.
+            memory.due = stored["due"]
         await self._remember(memory)
         return memory
 

@@ -25,6 +25,9 @@ log = logging.getLogger(__name__)
 
 BODY_SECONDS = 30
 MAX_HELD_BYTES = 256 * 2**20  # of all bodies at once: anyone can send one, and only a whole one can be checked
+ALWAYS_ROOM_BYTES = 128 * 2**10  # so that a flood of large bodies does not shut out ordinary ones
+LINGER_SECONDS = 2
+UNSIGNED = "The signature or token is missing, wrong or too old. Check the secret."
 QUIET_SECONDS = 10  # between lines in the log about one trigger and status
 SENDER_SEES = ("id", "status", "agent", "trigger", "created_at")
 
@@ -44,14 +47,15 @@ class Webhooks:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         name = scope["path"].removeprefix("/hooks/").removesuffix("/")
-        hook = self._config.now.triggers.get(name)
-        body = bytearray()
+        hook, request, body, unread = self._config.now.triggers.get(name), Request(scope, receive), bytearray(), True
         try:
             if not (isinstance(hook, Webhook) and hook.enabled):
                 raise Refused(404, "There is no such webhook. The address is /hooks/NAME, for triggers.d/NAME.toml.")
-            request = Request(scope, receive)
-            await self._admit(hook, request, body)
-            response = await self._accept(name, hook, request.headers, bytes(body))
+            await self._read(hook, request, body)
+            unread = False
+            if not senders.is_authentic(hook, request.headers, whole := bytes(body)):
+                raise Refused(401, UNSIGNED)
+            response = await self._accept(name, hook, request.headers, whole)
         except ClientDisconnect:
             return
         except Refused as refusal:
@@ -60,33 +64,27 @@ class Webhooks:
             response = _answer({"error": refusal.message}, refusal.status, refusal.headers)
         finally:
             self._held_bytes -= len(body)
-        await response(scope, receive, send)
+            body.clear()
+        await (_hang_up(response, receive, send) if unread else response(scope, receive, send))
 
-    async def _admit(self, hook: Webhook, request: Request, body: bytearray) -> None:
-        """Read an authentic request's body into `body`. Up to here a stranger has cost no write and no turn."""
-        close = {"Connection": "close"}  # Or the rest of the body would be read, at whatever pace.
-        unsigned = Refused(401, "The signature or token is missing, wrong or too old. Check the secret.", close)
-        too_large = Refused(413, f"The body is over the limit of {hook.max_body_bytes:,} bytes. Send less.", close)
-        if hook.scheme == "bearer":
-            unsigned.headers["WWW-Authenticate"] = "Bearer"
+    async def _read(self, hook: Webhook, request: Request, body: bytearray) -> None:
+        too_large = f"The body is over the limit of {hook.max_body_bytes:,} bytes. Send less."
         if request.method != "POST":
-            raise Refused(405, "Send a POST.", close | {"Allow": "POST"})
+            raise Refused(405, "Send a POST.", {"Allow": "POST"})
         if not senders.may_be_authentic(hook, request.headers):
-            raise unsigned
+            raise Refused(401, UNSIGNED, {"WWW-Authenticate": "Bearer"} if hook.scheme == "bearer" else None)
         if int(request.headers.get("content-length", 0)) > hook.max_body_bytes:
-            raise too_large
+            raise Refused(413, too_large)
         with anyio.move_on_after(BODY_SECONDS) as patience:
             async for chunk in request.stream():
                 body += chunk
                 self._held_bytes += len(chunk)
                 if len(body) > hook.max_body_bytes:
-                    raise too_large
-                if self._held_bytes > MAX_HELD_BYTES and len(body) > 2**16:
-                    raise Refused(503, "Too much is arriving at once. Try again.", close | {"Retry-After": "5"})
+                    raise Refused(413, too_large)
+                if self._held_bytes > MAX_HELD_BYTES and len(body) > ALWAYS_ROOM_BYTES:
+                    raise Refused(503, "Too much is arriving at once. Try again.", {"Retry-After": "5"})
         if patience.cancelled_caught:
-            raise Refused(408, f"The body took over {BODY_SECONDS} s to arrive. Send it faster.", close)
-        if not senders.is_authentic(hook, request.headers, bytes(body)):
-            raise unsigned
+            raise Refused(408, f"The body took over {BODY_SECONDS} s to arrive. Send it faster.")
 
     async def _accept(self, name: str, hook: Webhook, headers: senders.Headers, body: bytes) -> Response:
         try:
@@ -127,6 +125,17 @@ class Webhooks:
         if time.monotonic() >= self._logged.get((name, refusal.status), 0):
             self._logged[name, refusal.status] = time.monotonic() + QUIET_SECONDS
             log.warning("trigger %s: answered %s: %s", name, refusal.status, refusal.cause)
+
+
+async def _hang_up(response: Response, receive: Receive, send: Send) -> None:
+    """Answer, and discard what follows for a moment: closing on unread bytes would reset the answer away."""
+    headers = [*response.raw_headers, (b"connection", b"close")]
+    await send({"type": "http.response.start", "status": response.status_code, "headers": headers})
+    await send({"type": "http.response.body", "body": response.body, "more_body": True})
+    with anyio.move_on_after(LINGER_SECONDS):
+        while (await receive()).get("more_body"):
+            pass
+    await send({"type": "http.response.body"})
 
 
 def _answer(body: Json, status: int, headers: Mapping[str, str] | None = None) -> Response:

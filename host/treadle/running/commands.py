@@ -91,7 +91,7 @@ def anchored(line: str, config: Path) -> str:
 
     def anchor(match: re.Match[str]) -> str:
         word, first = match["word"], match.start() == 0 or match["before"].strip(" \t") != ""
-        if (config / word).is_file() or (first and word.startswith(("./", "../"))):
+        if (len(word) < 256 and (config / word).is_file()) or (first and word.startswith(("./", "../"))):
             return match["before"] + shlex.quote(os.path.normpath(config / word))
         return match[0]
 

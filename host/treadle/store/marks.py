@@ -20,7 +20,8 @@ def put(tx: Tx, name: str, value: object) -> None:
 
 
 def forget(tx: Tx, name: str) -> None:
-    tx.run("DELETE FROM marks WHERE name = ?", name)
+    """The mark, and those under NAME/."""
+    tx.run("DELETE FROM marks WHERE name = ? OR SUBSTR(name, 1, ?) = ?", name, len(name) + 1, f"{name}/")
 
 
 def take_turn(tx: Tx, name: str, count: int, seconds: float) -> float:
