@@ -43,7 +43,13 @@ Ctrl-C stops the turn. End a line with \\ to write another."""
 @options.budget
 @click.pass_obj
 def chat(
-    places: Places, task_id: str | None, workspace: str | None, allow: tuple[str, ...], verify: str | None, **new: Any
+    places: Places,
+    /,
+    task_id: str | None,
+    workspace: str | None,
+    allow: tuple[str, ...],
+    verify: str | None,
+    **new: Any,
 ) -> int:
     """Talk with an agent, or go on talking with task ID."""
     if task_id and any((workspace, allow, verify, new["agent"], new["model"])):
@@ -55,7 +61,7 @@ def chat(
             return conversation.hold()
         finally:
             if conversation.task:
-                say(f"To go on: {command('chat', conversation.task['id'])}")
+                say(f"To talk on: {command('chat', conversation.task['id'])}")
 
 
 class Conversation:
@@ -63,6 +69,7 @@ class Conversation:
         self._client, self._new, self._origin = client, new, where
         self._limits: Json = new.pop("budget")  # new totals, to go with the next turn
         self._typed, self._progress = can_ask(), Progress()
+        self._unsent: list[str] = []  # typed while the budget was used up
         self.task: Json = {}
 
     def open(self, task_id: str | None) -> None:
@@ -111,7 +118,11 @@ class Conversation:
     def _turn(self, message: str | None) -> None:
         client, after = self._client, self.task.get("events", 0)
         if self._out_of_budget() and not self._limits:
-            raise Conflict(f"Not sent: the budget is used up. {self._how_to_raise()}")
+            self._unsent += [message] if message else []
+            raise Conflict(f"The budget is used up, so that will wait. {self._how_to_raise()}")
+        if self._unsent:
+            message, self._unsent = "\n\n".join(filter(None, [*self._unsent, message])), []
+        self._progress.flush()
         self._progress = progress = Progress()
         client.records.write = progress.aside
         if self.task:
@@ -130,6 +141,7 @@ class Conversation:
         print_result(self.task, progress)
         if self._typed or self.task["status"] == "done":
             self._sum_up()
+        client.notify()
 
     def _sum_up(self) -> None:
         task = self.task

@@ -14,6 +14,7 @@ from treadle.cli.questions import ask
 
 ACTIVE = ("queued", "running")
 UNFINISHED = (*ACTIVE, "waiting")
+RECALLED_EVENTS = 100
 TICK_SECONDS = 0.1
 CHILDREN_SECONDS = 0.3  # between looks at delegated tasks
 
@@ -22,7 +23,7 @@ def follow(client: Client, task_id: str, after: int, progress: Progress, asking:
     """The task as it then stands. With `asking`, approvals are put to the person at the terminal."""
     children, looked = Children(client, progress), 0.0
     if after:
-        children.adopt(task_id)
+        children.adopt(task_id, after)
     try:
         while True:
             for event in _ticking(client.events(task_id, after, follow=True, live=True)):
@@ -64,11 +65,14 @@ class Children:
         self._client, self._progress = client, progress
         self.seen: dict[str, int] = {}  # how many of each one's events
 
-    def adopt(self, parent: str) -> None:
+    def adopt(self, parent: str, after: int) -> None:
+        """Come in on a task that has a past: learn the calls and the children that it has under way."""
+        for event in map(json.loads, self._client.events(parent, max(after - RECALLED_EVENTS, 0))):
+            self._progress.recall(event)
         for child in _unfinished(self._client, parent):
             self.seen[child["id"]] = child["events"]
             self._progress.count(**child["usage"])
-            self.adopt(child["id"])
+            self.adopt(child["id"], child["events"])
 
     def notice(self, event: Json) -> None:
         if event["type"] == "child_started":

@@ -115,12 +115,19 @@ class Local:
         while batch := self.call(next_batch):
             yield from batch.split("\n")[:-1]
 
+    def notify(self) -> None:
+        """Send the notices that are due, since there may be no daemon to do it."""
+        from treadle.ops.notifier import deliver_pending
+
+        self.call(deliver_pending, self.host.parts)
+
     def call(self, function: Callable[..., Awaitable[T]], *arguments: Any, **options: Any) -> T:
         """Run `function` on the host's thread. If the host fails first, that is the error."""
         answer = self._portal.start_task_soon(lambda: function(*arguments, **options))
+        either: list[Future[Any]] = [answer, self._life]
         try:
             # The timeout lets a signal be handled that the kernel gave to another thread.
-            while not wait([answer, self._life], 0.25, FIRST_COMPLETED).done:  # type: ignore[misc]
+            while not wait(either, 0.25, FIRST_COMPLETED).done:
                 pass
             if not answer.done():
                 raise self._life.exception() or Unavailable("The host has stopped.")

@@ -6,6 +6,7 @@ import importlib
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -39,11 +40,13 @@ def main() -> None:
 
 
 class Treadle(click.Group):
-    def main(self, args: Sequence[str] | None = None, *more: Any, **options: Any) -> Any:  # type: ignore[override]
+    def main(self, args: Sequence[str] | None = None, *more: Any, **options: Any) -> Any:
         """Whatever a person can mend ends in one line and an exit code."""
+        options["standalone_mode"] = False
+        code: object
         try:
             _require_utf8(sys.argv[1:] if args is None else args)
-            code = super().main(args, *more, **options | {"standalone_mode": False})
+            code = super().main(args, *more, **options)
         except NoArgsIsHelpError as error:
             error.show()
             code = error.exit_code
@@ -55,17 +58,16 @@ class Treadle(click.Group):
             code = _fail(str(error), error.exit_code)
         except click.Abort:
             code = EXIT_INTERRUPTED
-        except OSError as error:
-            code = _fail(f"{error}.", 1)
         sys.exit(code if isinstance(code, int) else 0)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except BrokenPipeError:
-            for stream in (sys.stdout, sys.stderr):  # Or the flush at exit would complain.
-                os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
-            return EXIT_BROKEN_PIPE
+        except OSError as error:
+            _drop_unwritten()
+            if isinstance(error, BrokenPipeError):
+                return EXIT_BROKEN_PIPE
+            return _fail(f"{error.filename or 'Input or output failed'}: {error.strerror or error}.", 1)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return [name for name in COMMANDS if _load(name)]
@@ -128,8 +130,19 @@ def _require_utf8(args: Sequence[str]) -> None:
 
 
 def _fail(message: str, code: int) -> int:
-    say(f"treadle: {line(message)}")
+    with suppress(OSError):
+        say(f"treadle: {line(message)}")
+    _drop_unwritten()
     return code
+
+
+def _drop_unwritten() -> None:
+    """Or Python would try again as it exits, complain, and change the exit code."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 @_with_places

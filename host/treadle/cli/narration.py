@@ -121,7 +121,7 @@ def _gist(finished: Json) -> str:
     if finished["clipped"] and not finished["result"]["is_error"]:
         return f"{count(finished['clipped']['size'], 'byte')}, clipped"
     lines = text.count("\n") + 1
-    return text if lines <= 2 or finished["result"]["is_error"] else count(lines, "line")
+    return text.replace("\n", " · ") if lines <= 2 or finished["result"]["is_error"] else count(lines, "line")
 
 
 def _verdict(what: str, passed: bool, detail: str, room: int) -> list[str]:

@@ -53,6 +53,10 @@ class Progress:
                 self.print(margin + text)
         return None
 
+    def recall(self, event: Json) -> None:
+        """Take in an earlier event, and show nothing."""
+        self._narrator.tell(event, columns())
+
     def print(self, text: str) -> None:
         with self._lock:
             self.clear()
@@ -104,7 +108,7 @@ class Progress:
             self.count(charge["steps"], sum(charge["usage"].values()), charge["nano_usd"] / 1e9)
         match event:
             case {"type": "model_called", "purpose": purpose}:
-                self._purpose, doing = purpose, PURPOSES.get(purpose, purpose)
+                self._purpose, doing = purpose, PURPOSES.get(purpose, "thinking")
             case {"type": "model_replied", "reply": {"calls": [first, *others]}}:
                 doing = click.unstyle(described(first, 200)) + (f" and {len(others)} more" if others else "")
             case {"type": "model_replied"}:

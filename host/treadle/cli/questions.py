@@ -28,11 +28,11 @@ def can_ask() -> bool:
 
 
 def ask(client: Client, approval: Json) -> None:
+    termios.tcflush(sys.stdin, termios.TCIFLUSH)  # What was typed ahead was no answer to this.
     shown = card(approval)
     say("\n".join(["", *shown]))
     if len(shown) > SCREENFUL:
         say(warning(f"this request takes {len(shown)} lines; scroll up to read all of it"))
-    termios.tcflush(sys.stdin, termios.TCIFLUSH)  # What was typed ahead was no answer to this.
     while True:
         try:
             client.decide(approval["id"], _decision(approval))
@@ -104,7 +104,7 @@ def _decision(approval: Json) -> Json:
     question = "Answer it? [y]es, [n]o: " if form else f"Run {tool}? [y]es once, [a]lways in this task, [n]o: "
     choices = (*YES, *NO) if form else (*YES, *NO, "a", "always")
     while (choice := _read(question).lower()) not in choices:
-        pass
+        say(note("type one of the letters in brackets, or Ctrl-C to decide later"))
     if choice in NO:
         return {
             "decision": "deny",
@@ -168,6 +168,12 @@ def _choices(field: Json) -> list[Any]:
 
 def _read(question: str) -> str:
     say(style(question, bold=True), end="")
-    if not (typed := sys.stdin.buffer.readline()):
+    typed = b""
+    try:
+        typed = sys.stdin.buffer.readline()
+    finally:
+        if not typed.endswith(b"\n"):
+            say()
+    if not typed:
         raise KeyboardInterrupt  # Ctrl-D leaves the question open, as Ctrl-C does.
     return typed.decode(errors="replace").strip()

@@ -101,6 +101,9 @@ class Remote:
     def triggers(self) -> list[Json]:
         return list(self._get("triggers")["items"])
 
+    def doctor(self, online: bool) -> list[Json]:
+        return list(self._get("doctor", online=online)["items"])
+
     def events(
         self, task_id: str, after: int = 0, follow: bool = False, live: bool = False, whole: bool = False
     ) -> Iterator[str]:

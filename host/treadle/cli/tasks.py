@@ -28,7 +28,7 @@ CANCEL_SECONDS = 10  # to wait for a running task to stop
 @click.option("--limit", "-n", type=options.Amount("N", int, 0, 10**9), default="50", help="Default: 50. For all: 0.")
 @options.as_json
 @click.pass_obj
-def list_(places: Places, limit: int, as_json: bool, **filters: str | None) -> None:
+def list_(places: Places, /, limit: int, as_json: bool, **filters: str | None) -> None:
     """List tasks, newest first."""
     with connect(places) as client:
         found = every(client.page, limit and limit + 1, **filters)

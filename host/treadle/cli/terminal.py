@@ -18,7 +18,7 @@ import click
 _HIDDEN = re.compile(
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\xad\u034f\u061c\u115f\u1160\u17b4\u17b5\u180b-\u180f\u200b-\u200f\u2028-\u202e"
     "\u2060-\u206f\u3164\ud800-\udfff\ufe00-\ufe0f\ufeff\uffa0\ufff0-\ufffb\U0001bca0-\U0001bca3\U0001d173-\U0001d17a"
-    "\U000e0000-\U000e0fff]"
+    "\U00013430-\U0001343f\U000e0000-\U000e0fff]"
 )
 _JOINERS, _PRESENTATIONS = "\u200c\u200d", "\ufe0e\ufe0f"
 

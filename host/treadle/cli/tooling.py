@@ -80,7 +80,7 @@ def tools(places: Places, agent: str | None, as_json: bool) -> None:
 @options.agent
 @options.as_json
 @click.pass_obj
-def explain(places: Places, as_json: bool, **asked: Json | str | None) -> None:
+def explain(places: Places, /, as_json: bool, **asked: Json | str | None) -> None:
     """Say whether a call would run, ask or be denied, and why.
 
     For example: treadle explain shell__run '{"command": "git status"}'

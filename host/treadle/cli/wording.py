@@ -51,7 +51,7 @@ def duration(seconds: float) -> str:
 
 def relative(stamp: str) -> str:
     past = time.time() - datetime.fromisoformat(stamp).timestamp()
-    return f"{duration(past)} ago" if past >= 0 else f"in {duration(-past)}"
+    return "just now" if abs(past) < 2 else f"{duration(past)} ago" if past > 0 else f"in {duration(-past)}"
 
 
 def moment(stamp: str) -> str:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import signal
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -18,7 +17,7 @@ from treadle.cli.narration import note, warning
 from treadle.cli.outcome import conclude
 from treadle.cli.progress import Progress
 from treadle.cli.questions import can_ask
-from treadle.cli.terminal import emit, emit_json, is_terminal, say
+from treadle.cli.terminal import emit, emit_json, say
 from treadle.cli.wording import command, standing
 from treadle.errors import TreadleError
 from treadle.places import Places
@@ -41,7 +40,7 @@ prompt_argument = click.argument("prompt", callback=options.prompt_text)
 @options.as_json
 @click.pass_obj
 def run(
-    places: Places, workspace: str | None, allow: tuple[str, ...], verify: str | None, as_json: bool, **new: Any
+    places: Places, /, workspace: str | None, allow: tuple[str, ...], verify: str | None, as_json: bool, **new: Any
 ) -> int:
     """Run one task here, with or without a daemon.
 
@@ -65,7 +64,7 @@ def run(
 @click.option("--idempotency-key", metavar="KEY", callback=options.filled, help="The same key gives the same task.")
 @options.as_json
 @click.pass_obj
-def submit(places: Places, wait: bool, idempotency_key: str | None, as_json: bool, **new: Any) -> int:
+def submit(places: Places, /, wait: bool, idempotency_key: str | None, as_json: bool, **new: Any) -> int:
     """Give the daemon a task, and print its id.
 
     A PROMPT of - is read from stdin.
@@ -93,7 +92,7 @@ def submit(places: Places, wait: bool, idempotency_key: str | None, as_json: boo
 @click.option("--wait", is_flag=True, help="With a daemon: follow the task, and print its result.")
 @options.as_json
 @click.pass_obj
-def resume(places: Places, task_id: str, wait: bool, as_json: bool, **request: Any) -> int:
+def resume(places: Places, /, task_id: str, wait: bool, as_json: bool, **request: Any) -> int:
     """Go on with a task, with new totals or a follow-up.
 
     A daemon takes the task if there is one. Otherwise it runs here.
@@ -167,14 +166,15 @@ def _in_foreground(places: Places, begin: Callable[[Local], tuple[Json, int]], a
             progress.usage = task["usage"]
             task = follow(client, task["id"], after, progress, can_ask())
             approvals = open_approvals(client, task)
+            client.notify()
     except (KeyboardInterrupt, SystemExit):
         if not task:
             raise
         with hosting(places, "visitor") as client:
             task = client.show(task["id"])
             approvals = open_approvals(client, task)
-        if is_terminal(sys.stderr):
-            say()
+            client.notify()
+    progress.flush()
     return conclude(task, approvals, progress, as_json)
 
 
