@@ -21,6 +21,7 @@ VERBATIM = {"system", "prompt", "rubric", "schema", "setup", "finish", "command"
 SECRET_NAME = re.compile(
     r"secret|token$|passw|api.?key|_key$|authorization|cookie|credential|^postgres$", re.IGNORECASE
 )
+PASSWORD = re.compile(r"://[^/:@\s]*:([^/@\s]+)@|\bpassword=([^&\s]+)")  # in a URL or a connection string
 OPEN_TABLES = {"headers", "env", "providers", "models"}  # whose keys are the user's own words
 MAX_DEPTH = 64
 
@@ -52,6 +53,8 @@ def _secrets_in(written: str, text: str, keys: tuple[str, ...], environ: Mapping
     named = bool(SECRET_NAME.search(keys[-1])) or keys == ("notify", "url")
     if named:
         yield re.sub(r"^(?:bearer|basic|token) +", "", text.strip(), flags=re.IGNORECASE)
+    if password := PASSWORD.search(text):
+        yield password[1] or password[2]
     for match in VARIABLE.finditer(written):
         if match["name"] and (named or "headers" in keys or SECRET_NAME.search(match["name"])):
             yield environ.get(match["name"], "")

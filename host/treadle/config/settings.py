@@ -101,7 +101,8 @@ class Cluster(Setting):
     postgres: str = Field(repr=False)
     temporal: Address = "127.0.0.1:7233"
     namespace: str = "default"
-    queues: tuple[str, ...] = ("default",)  # that this node serves
+    queues: Annotated[tuple[str, ...], Field(min_length=1)] = ("default",)  # that this node serves
+    slots: Annotated[int, Field(ge=1, le=10_000)] = 100  # runs that this node takes at once from each queue
     api_key: str | None = Field(default=None, repr=False)
     tls: bool = False
     tls_ca: str | None = None

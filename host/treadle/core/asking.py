@@ -15,6 +15,7 @@ from treadle.core.stopping import escalation
 
 STUCK_AFTER_REPEATS = 6
 CROWDED = 0.9  # of the window, for the next prompt and its reply together
+FULL = 0.95  # past this, even the request for a summary would not fit
 CLOSING_NOTE_TOKENS = 400
 MAX_GROWTH_TOKENS = 10_000
 MAX_BACKOFF_SECONDS = 60
@@ -32,9 +33,13 @@ async def ask(journal: Journal, world: World) -> None:
     elif state.left.seconds <= 0:
         reason = "seconds"
     else:
-        window, purpose = model.info.context_window, _purpose(state, model)
-        if purpose == "compaction" and state.talk.estimate(state.talk.next_message()) > 0.95 * window:
-            return await compact(journal, world)  # Even the request for a summary would not fit.
+        talk, window = state.talk, model.info.context_window
+        estimate = talk.estimate(talk.next_message())  # Of the request to come, not the last one.
+        if talk.messages and estimate > FULL * window:
+            return await compact(journal, world)
+        # A conversation of one round has nothing that a summary could drop.
+        crowded = len(talk.messages) > 2 and estimate + _reply_room(state, model) > CROWDED * window
+        purpose: ev.Purpose = "compaction" if crowded else "step"
         reason = await call_model(journal, world, _errand(state, model, purpose, keep_back=True))
         if reason and state.fresh:  # There is nothing to write a checkpoint about, so keep nothing back.
             reason = await call_model(journal, world, _errand(state, model, purpose))
@@ -45,12 +50,6 @@ async def ask(journal: Journal, world: World) -> None:
 
 def _reply_room(state: State, model: Model) -> int:
     return min(state.budget.output_tokens, model.info.max_output_tokens, model.info.context_window // 4)
-
-
-def _purpose(state: State, model: Model) -> ev.Purpose:
-    """Judged on the request to come. A conversation of one round has nothing that a summary could drop."""
-    needed = state.talk.estimate(state.talk.next_message()) + _reply_room(state, model)
-    return "compaction" if len(state.talk.messages) > 2 and needed > CROWDED * model.info.context_window else "step"
 
 
 def _errand(

@@ -21,6 +21,7 @@ class Conversation:
     known_bytes: int = 0  # the size of that same part
     new_bytes: int = 0  # the size of the history after it
     hidden_tokens: int = 0  # that reply's own, since hidden thinking can count for more than its bytes
+    density: float = 0.35  # tokens a byte, erring high
 
     def restart(self, prefix: Prefix) -> None:
         self.prefix, self.messages, self.calls, self.results = prefix, [], (), {}
@@ -43,8 +44,7 @@ class Conversation:
 
     def estimate(self, message: UserMessage) -> int:
         """The next prompt's likely tokens, erring high. Good for the window, never for money."""
-        density = min(1.0, max(0.35, 1.3 * self.known_tokens / max(self.known_bytes, 1)))
-        return self.known_tokens + self.hidden_tokens + int(density * (self.new_bytes + message_bound(message)))
+        return self.known_tokens + self.hidden_tokens + int(self.density * (self.new_bytes + message_bound(message)))
 
     def extend(self, message: UserMessage, notes_sent: int, reply: Reply) -> None:
         answer = AssistantMessage(reply.text, reply.calls, reply.native)
@@ -56,4 +56,5 @@ class Conversation:
         if reply.usage:
             self.known_tokens, self.known_bytes = reply.usage.prompt, self.known_bytes + self.new_bytes
             self.new_bytes, self.hidden_tokens = 0, reply.usage.output
+            self.density = min(1.0, max(0.35, 1.3 * self.known_tokens / self.known_bytes))
         self.new_bytes += message_bound(answer)

@@ -74,6 +74,6 @@ def _child(parent: ev.TaskCreated, call: Call, agent: str, budget: Budget) -> ev
             "ancestors": (*parent.ancestors, parent.agent),
             "key": None,
             "clone_of": None,
-            "verify_command": None,
+            "verify": None,
         }
     )

@@ -9,7 +9,7 @@ from pydantic import Field, TypeAdapter
 
 from treadle.core.budget import Budget
 from treadle.core.model import Failure, ModelInfo, Reply
-from treadle.core.policy import Verify
+from treadle.core.policy import Policy, Verify
 from treadle.core.tools import InputNeeded
 from treadle.core.values import Json, Result, ToolSpec, Usage, Value
 
@@ -41,7 +41,7 @@ class TaskCreated(Happened):
     clone_of: str | None = None  # `workspace` is a clone of this repository
     model: str | None = None  # this and the next two override the agent
     allow: tuple[str, ...] = ()
-    verify_command: str | None = None
+    verify: Verify | None = None
     parent: str | None = None
     ancestors: tuple[str, ...] = ()  # the agents above a delegated task, outermost first
 
@@ -69,6 +69,13 @@ class TaskPrepared(Happened):
     judge: ModelInfo | None = None
     protected: dict[str, str] = {}  # path -> digest
     warnings: tuple[str, ...] = ()
+
+
+class PolicyNoted(Happened):
+    """The rules in force from here on, for audit and for replay where there is no config."""
+
+    type: Literal["policy_noted"] = "policy_noted"
+    policy: Policy
 
 
 class ModelCalled(Happened):
@@ -219,9 +226,9 @@ class Stopped(Happened):
 
 
 Event = (
-    TaskCreated | RunStarted | RunCut | TaskPrepared | ModelCalled | ModelReplied | ModelFailed | ToolStarted
-    | ToolFinished | ApprovalRequested | ApprovalDecided | ChildStarted | ChildEnded | Compacted | Checked
-    | CommandStarted | CommandFinished | Held | CancelRequested | Resumed | Stopped
+    TaskCreated | RunStarted | RunCut | TaskPrepared | PolicyNoted | ModelCalled | ModelReplied | ModelFailed
+    | ToolStarted | ToolFinished | ApprovalRequested | ApprovalDecided | ChildStarted | ChildEnded | Compacted
+    | Checked | CommandStarted | CommandFinished | Held | CancelRequested | Resumed | Stopped
 )  # fmt: skip
 
 # Written by others than the loop, at any moment.

@@ -20,8 +20,8 @@ STRICTNESS = {"allow": 0, "ask": 1, "deny": 2}
 
 Resolve = Callable[[str], PurePath]  # a path as the tool would find it: absolute, with links followed
 
-# One command and its words: no operator, redirection, substitution or second line outside quotes.
-PLAIN_COMMAND = re.compile(r"""(?:[^;&|<>()$`\n\r\\'"]|\\[^\n]|'[^']*'|"(?:[^"$`\\]|\\[^\n])*+")*+""")
+# One command and its words: no operator, redirection, substitution, comment or second line outside quotes.
+PLAIN_COMMAND = re.compile(r"""(?:[^;&|<>()$`#\n\r\\'"]|\\[^\n]|'[^']*'|"(?:[^"$`\\]|\\[^\n])*+")*+""")
 
 
 class Matcher(Setting):

@@ -27,6 +27,9 @@ async def advance(journal: Journal, world: World) -> None:
             await journal.decide(ev.Held(reason=None, until=time.time()))
         else:
             try:
+                if (policy := world.policy()) != journal.state.policy:
+                    await journal.record(ev.PolicyNoted(policy=policy))
+                    continue
                 await next_step(journal.state)(journal, world)
             except Unavailable:
                 raise  # Nothing can be recorded; the task goes on from its journal later.

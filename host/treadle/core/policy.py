@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
 from treadle.core.gates import Gates
-from treadle.core.values import Json, Setting
+from treadle.core.values import Json, Setting, Value
 
 
 class Verify(Setting):
@@ -29,8 +28,7 @@ class Verify(Setting):
         return self
 
 
-@dataclass(frozen=True, slots=True)
-class Policy:
+class Policy(Value):
     """Read afresh for every decision, so a reload reaches running tasks."""
 
     gates: tuple[Gates, ...] = (Gates(),)  # the task's agent's and each ancestor's; all must agree

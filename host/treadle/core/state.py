@@ -12,6 +12,7 @@ from treadle.core import words
 from treadle.core.budget import Budget, Tally
 from treadle.core.conversation import Conversation
 from treadle.core.model import Failure, Prefix, Reply
+from treadle.core.policy import Policy
 from treadle.core.values import Call, Result, ToolSpec, UserMessage
 
 WARN_AFTER_REPEATS = 3
@@ -42,6 +43,7 @@ class State:
     spent: Tally = field(default_factory=Tally)
     streaks: Streaks = field(default_factory=Streaks)
     prepared: ev.TaskPrepared | None = None
+    policy: Policy | None = None
     tools: dict[str, ToolSpec] = field(default_factory=dict)
     talk: Conversation = field(default_factory=Conversation)
     statement: list[str] = field(default_factory=list)  # the prompt and every later word from a person
@@ -114,6 +116,9 @@ class State:
         self.prepared = event
         self.tools = {tool.name: tool for tool in (*event.tools, *event.deferred)}
         self.talk.restart(Prefix(event.system, event.tools))
+
+    def _policy_noted(self, event: ev.PolicyNoted) -> None:
+        self.policy = event.policy
 
     def _model_called(self, event: ev.ModelCalled) -> None:
         self.asking, self.failure = event, None

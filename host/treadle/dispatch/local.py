@@ -5,12 +5,12 @@ from __future__ import annotations
 import asyncio
 import logging
 import time
-from collections import Counter
 from dataclasses import dataclass
 
 import anyio
 from anyio.abc import TaskGroup
 
+from treadle.dispatch.fairness import fairest
 from treadle.errors import Unavailable
 from treadle.running.parts import Parts
 from treadle.running.runner import Runner
@@ -89,43 +89,25 @@ class LocalDispatch:
 
     async def _round(self, runs: TaskGroup) -> float:
         """Start what can start, and return how long to sleep."""
-        store = self._parts.store
+        store, config = self._parts.store, self._parts.config.now
         if self._caps_changed:
             self._caps_changed = False
             await store.write(queue.wake, "daily_usd", self._pin)
-        free = self._parts.config.now.settings.concurrency - len(self._running)
+        free = config.settings.concurrency - len(self._running)
         survey = await store.read(_survey, 0 if self._parts.draining else free, self._pin)
         for task_id in survey.cancelling:
             self._runner.cut(task_id)
         if survey.next_expiry and survey.next_expiry <= time.time():
             await store.write(control.expire)
-        while not self._parts.draining and (task := self._fairest(survey.lanes)):
+        while not self._parts.draining and (
+            task := fairest(survey.lanes, self._running.values(), config, self._served)
+        ):
             claim = Claim(task["id"], task["generation"], attempt=1)
             if claim not in self._running:
                 self._running[claim], self._served[task["lane"]] = task, time.monotonic()
                 runs.start_soon(self._advance, claim)
         waits = [at - time.time() for at in (survey.next_due, survey.next_expiry) if at]
         return min([BUSY_POLL_SECONDS if self._running or self._pin else IDLE_POLL_SECONDS, *waits])
-
-    def _fairest(self, lanes: list[list[Row]]) -> Row | None:
-        """Take from the source with the fewest tasks running. Triggers always leave one worker for people."""
-        config, running = self._parts.config.now, self._running.values()
-        ceiling = config.settings.concurrency
-        if len(running) >= ceiling or not any(lanes):
-            return None
-        by_agent = Counter(task["agent"] for task in running)
-        by_source = Counter(task["trigger_name"] for task in running)
-
-        def has_room(task: Row) -> bool:
-            if task["trigger_name"] and len(running) - by_source[None] >= max(ceiling - 1, 1):
-                return False
-            return by_agent[task["agent"]] < config.agents.get(task["agent"], config.settings).concurrency
-
-        def turn(lane: list[Row]) -> tuple[int, float]:
-            return by_source[lane[0]["trigger_name"]], self._served.get(lane[0]["lane"], 0.0)
-
-        lane = min((lane for lane in lanes if lane and has_room(lane[0])), key=turn, default=None)
-        return lane.pop(0) if lane else None
 
     async def _advance(self, claim: Claim) -> None:
         try:

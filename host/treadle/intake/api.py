@@ -78,9 +78,12 @@ def _task_routes(tasks: Tasks) -> APIRouter:
         follow: bool = False,
         live: bool = False,
         whole: bool = False,
+        limit: Annotated[int | None, Query(ge=1, le=2**53)] = None,
     ) -> Response:
         task = await tasks.show(task_id)  # An unknown task is refused before the stream begins.
-        return StreamingResponse(tasks.events(task["id"], after, follow, live, whole), media_type="application/jsonl")
+        return StreamingResponse(
+            tasks.events(task["id"], after, follow, live, whole, limit), media_type="application/jsonl"
+        )
 
     @routes.get("/{task_id}/accounting")
     async def accounting(task_id: str) -> Json:

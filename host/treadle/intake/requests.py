@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field, JsonValue
+from pydantic import AfterValidator, ConfigDict, Field, JsonValue
 
 from treadle.core.budget import Count, Dollars, Seconds
 from treadle.core.values import Json, Setting
+from treadle.errors import TooLarge
 
 MAX_PROMPT_BYTES = 1_000_000
 
@@ -16,9 +17,8 @@ def _prompt(text: str) -> str:
     if not text.strip():
         raise ValueError("it is empty; say what the agent should do")
     if (size := len(text.encode())) > MAX_PROMPT_BYTES:
-        raise ValueError(
-            f"it has {size:,} bytes, over the limit of {MAX_PROMPT_BYTES:,}; put long text in a file in the workspace"
-        )
+        remedy = "Put long text in a file in the workspace."
+        raise TooLarge(f"The prompt has {size:,} bytes, over the limit of {MAX_PROMPT_BYTES:,}. {remedy}")
     return text
 
 
@@ -26,7 +26,11 @@ Prompt = Annotated[str, Field(min_length=1), AfterValidator(_prompt)]
 Name = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f]*$")]
 
 
-class Limits(Setting):
+class _Request(Setting):
+    model_config = ConfigDict(defer_build=False)  # FastAPI misreads a deferred model.
+
+
+class Limits(_Request):
     """A task's own budget. What is left out comes from its agent."""
 
     steps: Count | None = None
@@ -40,26 +44,26 @@ def given(limits: Limits | None) -> Json:
     return limits.model_dump(exclude_none=True) if limits else {}
 
 
-class NewTask(Setting):
+class NewTask(_Request):
     prompt: Prompt
     agent: Name | None = None
     model: Name | None = None
     budget: Limits | None = None
 
 
-class Resume(Setting):
+class Resume(_Request):
     message: Prompt | None = None
     budget: Limits | None = None
 
 
-class Decision(Setting):
+class Decision(_Request):
     decision: Literal["approve", "deny"]
     reason: Annotated[str, Field(max_length=4000)] | None = None
     always: bool = Field(default=False, description="Approve this tool for the rest of this task.")
     answer: dict[str, JsonValue] | None = Field(default=None, description="For an approval that has a form.")
 
 
-class Explain(Setting):
+class Explain(_Request):
     tool: Name
     arguments: dict[str, JsonValue] = {}
     agent: Name | None = None

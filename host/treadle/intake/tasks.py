@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import math
 import secrets
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ import anyio.to_thread
 from treadle.core import events as ev
 from treadle.core.accounting import accounting
 from treadle.core.budget import Budget
+from treadle.core.policy import Verify
 from treadle.core.values import Json
 from treadle.errors import NotFound, TreadleError
 from treadle.intake.requests import Decision, NewTask, Resume, given
@@ -37,8 +39,10 @@ class Origin:
     key: str | None = None
     workspace: str | None = None  # over the agent's
     default_workspace: str | None = None  # where the agent names none
+    in_place: bool = False  # no clone, whatever the agent says
     allow: tuple[str, ...] = ()
-    verify_command: str | None = None
+    verify_command: str | None = None  # over the agent's command, keeping its other checks
+    verify: Verify | None = None  # over the agent's whole verifier
 
 
 class Tasks:
@@ -114,7 +118,13 @@ class Tasks:
         raise NotFound(f"Task {task['id']} has no output {output_id[:40]!r}. A clipped result gives its id.")
 
     async def events(
-        self, task_id: str, after: int = 0, follow: bool = False, live: bool = False, whole: bool = False
+        self,
+        task_id: str,
+        after: int = 0,
+        follow: bool = False,
+        live: bool = False,
+        whole: bool = False,
+        limit: int | None = None,
     ) -> AsyncIterator[str]:
         """JSON Lines, in batches. `follow` goes on until the task ends or waits for a person.
 
@@ -122,10 +132,13 @@ class Tasks:
         text of clipped results.
         """
         task_id = (await self.show(task_id))["id"]
+        last = after + limit if limit else math.inf
         with self._parts.feed.following(task_id) as follower:
             while True:
                 follower.news.clear()
-                task, bodies = await self._store.read(views.journal_page, task_id, after, PAGE_EVENTS)
+                task, bodies = await self._store.read(
+                    views.journal_page, task_id, after, int(min(PAGE_EVENTS, last - after))
+                )
                 lines = []
                 for body in (*bodies, None):
                     while live and follower.live and follower.live[0]["after"] <= after:
@@ -135,6 +148,8 @@ class Tasks:
                         lines.append(f'{{"seq":{after},{(await self._embed(task_id, body) if whole else body)[1:]}')
                 if lines:
                     yield "\n".join(lines) + "\n"
+                if after >= last:
+                    return
                 if after < task["seq"]:
                     continue
                 if not follow or task["status"] not in ("queued", "running"):
@@ -167,7 +182,10 @@ class Tasks:
         workspace = str(Path(workspace or places.workspace).resolve())
         if not (origin.trigger or agent.queue or Path(workspace).is_dir()):
             raise TreadleError(f"The workspace {workspace} is not a folder. Create it, or name another.")
-        cloned = agent.isolate == "clone"
+        verify = origin.verify
+        if command := origin.verify_command:
+            verify = agent.verify.model_copy(update={"command": command}) if agent.verify else Verify(command=command)
+        cloned = agent.isolate == "clone" and not origin.in_place
         return ev.TaskCreated(
             id=task_id,
             prompt=config.redact(new.prompt),
@@ -181,7 +199,7 @@ class Tasks:
             untrusted=origin.untrusted,
             key=origin.key,
             allow=origin.allow,
-            verify_command=origin.verify_command,
+            verify=verify,
         )
 
 

@@ -27,5 +27,4 @@ class Parts:
     draining: bool = False
 
     async def reap(self) -> None:
-        if not self.config.now.settings.cluster:  # There, Temporal notices deaths.
-            await self.owner.reap(self.store)
+        await self.owner.reap(self.store)

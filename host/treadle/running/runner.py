@@ -12,6 +12,7 @@ import anyio
 
 from treadle.core import events as ev
 from treadle.core.loop import advance
+from treadle.core.ports import World
 from treadle.core.state import State
 from treadle.errors import Unavailable
 from treadle.running.parts import Parts
@@ -21,6 +22,7 @@ from treadle.store import queue
 from treadle.store.appending import Damaged, bodies, task_row
 from treadle.store.database import Tx
 from treadle.store.journal import Fenced, Purse, StoredJournal
+from treadle.store.ledger import Cap
 from treadle.store.queue import Claim
 
 log = logging.getLogger(__name__)
@@ -35,6 +37,9 @@ class Runner:
         self._parts, self._patience = parts, store_patience_seconds
         self._runs: dict[Claim, anyio.CancelScope] = {}
         self.observers: list[Observer] = []  # told of each event that a run here folds
+        # For evals and replays, which run the same loop in a world of their own and under one more cap.
+        self.world_of: Callable[[Parts, StoredJournal], World] = RealWorld
+        self.extra_caps: list[Cap] = []
 
     async def advance(self, claim: Claim) -> bool:
         """False if the task could not be claimed. Raises Unavailable if the store is away."""
@@ -83,12 +88,12 @@ class Runner:
             for observer in self.observers:
                 observer(journal.state, event)
 
-        purse = Purse(lambda task: caps_of(parts.config.now, task), settled)
+        purse = Purse(lambda task: caps_of(parts.config.now, task) + self.extra_caps, settled)
         journal = StoredJournal(parts.store, claim, lines, purse, self._patience)
         journal.observe = observe
         observe(ev.RunStarted())
         try:
-            await advance(journal, RealWorld(parts, journal))
+            await advance(journal, self.world_of(parts, journal))
         except ExceptionGroup as group:  # From reads that ran side by side.
             raise group.exceptions[0] from None
 

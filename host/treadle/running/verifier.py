@@ -25,9 +25,7 @@ CHECK_ENV = {"PYTHONPYCACHEPREFIX": "/dev/null/pycache"}
 def for_task(task: TaskCreated, agent: Agent) -> Verify | None:
     if task.agent in task.ancestors:
         return None  # The agent's check is for the whole job, not for a part that it hands out.
-    if task.verify_command and agent.verify:
-        return agent.verify.model_copy(update={"command": task.verify_command})
-    return Verify(command=task.verify_command) if task.verify_command else agent.verify
+    return task.verify or agent.verify
 
 
 async def inspect(verify: Verify, confinement: Confinement, protected: Mapping[str, str]) -> Checked:

@@ -16,7 +16,7 @@ from treadle.core.gates import Verdict
 from treadle.core.model import Model
 from treadle.core.own_tools import DELEGATE, READ_OUTPUT, READ_SKILL, split_offer
 from treadle.core.policy import Policy, Verify
-from treadle.core.tools import Answer, InputNeeded, Lost, Outcome
+from treadle.core.tools import Answer, Outcome
 from treadle.core.values import Call, Result, ToolSpec
 from treadle.errors import TreadleError
 from treadle.running import clones, hooks, instructions, previews, verifier
@@ -78,9 +78,11 @@ class RealWorld:
         )
 
     async def command(self, name: ev.CommandName) -> ev.CommandFinished:
+        await self._journal.confirm()
         return await run_task_command(self._parts, self._journal.state, self._terms.agent, name)
 
     async def screen(self, call: Call) -> Verdict | None:
+        await self._journal.confirm()
         return await hooks.before(self._parts, self._terms, self._task, call)
 
     async def preview(self, call: Call) -> str:
@@ -89,23 +91,20 @@ class RealWorld:
     async def call(self, tool: ToolSpec, call: Call, answer: Answer | None) -> Outcome:
         parts, terms, state = self._parts, self._terms, self._journal.state
         assert state.prepared
+        await self._journal.confirm()
         outcome: Outcome
         if tool == READ_OUTPUT:
             room = room_for_result(terms.policy.clip_tokens, len(state.talk.calls), state.prepared.model.context_window)
             outcome = await parts.outputs.read(self._task.id, room, **call.arguments)
         elif tool == READ_SKILL:
-            outcome = instructions.read_skill(terms.scope.confinement, parts.places.config, **call.arguments)
-        else:
+            skill = instructions.read_skill(terms.scope.confinement, parts.places.config, **call.arguments)
+            outcome = Result(text=self._redact(skill.text), is_error=skill.is_error)
+        else:  # The supervisor redacts all that a server sends.
             outcome = await parts.supervisor.call(
                 terms.scope, tool, call.arguments, answer=answer,
-                on_progress=lambda text: self.show("progress", self._redact(f"{tool.name}: {text}")),
+                on_progress=lambda text: self.show("progress", f"{tool.name}: {text}"),
             )  # fmt: skip
-        if isinstance(outcome, Lost):
-            return Lost(self._redact(outcome.why))
-        if isinstance(outcome, InputNeeded):
-            return outcome.model_copy(update={"message": self._redact(outcome.message)})
-        clean = Result(text=self._redact(outcome.text), is_error=outcome.is_error, images=outcome.images)
-        return await hooks.after(parts, terms, self._task, call, clean)
+        return await hooks.after(parts, terms, self._task, call, outcome) if isinstance(outcome, Result) else outcome
 
     async def keep(self, output_id: str, text: str) -> ev.Clipped:
         try:
@@ -116,6 +115,7 @@ class RealWorld:
 
     async def inspect(self, verify: Verify) -> ev.Checked:
         assert self._journal.state.prepared
+        await self._journal.confirm()
         checked = await verifier.inspect(verify, self._terms.scope.confinement, self._journal.state.prepared.protected)
         return checked.model_copy(update={"detail": self._redact(checked.detail)})
 

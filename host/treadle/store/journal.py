@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
@@ -20,6 +21,8 @@ from treadle.store.database import Store, Tx
 from treadle.store.queue import Claim
 
 log = logging.getLogger(__name__)
+
+LEASE_SECONDS = 1.0
 
 
 class Fenced(Exception):
@@ -40,19 +43,31 @@ class StoredJournal:
         self.observe: Callable[[ev.Event], None] = lambda event: None
         self._store, self._claim, self.seq, self._purse = store, claim, len(lines), purse
         self._patience_seconds = patience_seconds
+        self._sure_at = -math.inf
         self._one_at_a_time = asyncio.Lock()
 
     async def record(self, event: ev.Event) -> None:
         # Losing these to a power cut costs only a second read. The next intent flushes them anyway.
         cheap = isinstance(event, ev.ToolFinished) and event.call_id not in self.state.started
-        await self._append([event], decision=False, flush=not (cheap or isinstance(event, ev.TaskPrepared)))
+        await self._append(
+            [event], decision=False, flush=not (cheap or isinstance(event, ev.TaskPrepared | ev.PolicyNoted))
+        )
 
     async def decide(self, *events: ev.Event) -> bool:
         return await self._append(events) is True
 
     async def reserve(self, called: ev.ModelCalled, least: int) -> bool | Shortfall:
         caps = self._purse.caps(self.state.task)
-        return await self._append([called], lambda tx: ledger.shortfall(tx, caps, called.nano_usd, least))
+        granted = await self._append([called], lambda tx: ledger.shortfall(tx, caps, called.nano_usd, least))
+        await self.confirm()
+        return granted
+
+    async def confirm(self) -> None:
+        """The last thing before a send. A process that was frozen may have been replaced meanwhile."""
+        for _ in range(3):  # Bounded, so that a slow store cannot stop all work.
+            if _clock() - self._sure_at <= LEASE_SECONDS:
+                return
+            await self._append([], decision=False, flush=False)
 
     async def settled(self) -> bool:
         return await self._purse.settled()
@@ -69,7 +84,7 @@ class StoredJournal:
             news = decode(bodies(tx, task, self.seq)) if task["seq"] != self.seq else []
             if not self._claim.holds(task):
                 return [], None
-            if events[0] in news:  # An earlier try landed, and only its answer was lost.
+            if not events or events[0] in news:  # An earlier try landed, and only its answer was lost.
                 return news, True
             if decision and news:
                 return news, False
@@ -79,9 +94,11 @@ class StoredJournal:
             return [*news, *events], True
 
         async with self._one_at_a_time:
+            asked_at = _clock()
             landed, outcome = await self._insist(operation, flush)
             if outcome is None:
                 raise Fenced(self._claim.task_id)
+            self._sure_at = asked_at
             for event in landed:
                 self.seq += 1
                 self.state.apply(event)
@@ -103,3 +120,7 @@ class StoredJournal:
                 if isinstance(error, Damaged) or time.monotonic() - since >= self._patience_seconds:
                     raise
             await anyio.sleep(1)
+
+
+def _clock() -> float:
+    return time.clock_gettime(time.CLOCK_BOOTTIME)  # It runs on while the machine is suspended.

@@ -131,6 +131,13 @@ class Supervisor:
                 return outcome
         return refusal(f"server {tool.server} keeps being replaced, or forgetting its session")
 
+    def release(self, scope: Scope) -> None:
+        """Stop the scope's on-demand servers that nobody is using, as when its workspace is about to go."""
+        keys = {_key(entry, scope) for entry in self._visible(scope).values()}
+        for key, server in self._on_demand_servers().items():
+            if key in keys and not server.users:
+                self._servers.pop(key).retire()
+
     def statuses(self, scope: Scope) -> list[Json]:
         return [self._status(entry, scope) for entry in self._visible(scope).values()]
 
