@@ -15,6 +15,8 @@ def anyio_backend():
 
 @pytest.fixture
 def world(tmp_path):
+    """Whatever a test does in it, no request may be malformed and every transcript must replay."""
+    from support.replaying import assert_all_replay
     from support.world import World
 
     made = World(tmp_path)
@@ -22,3 +24,4 @@ def world(tmp_path):
     made.close()
     unexpected = [why for why in made.model.rejections if "too long" not in why and "context length" not in why]
     assert not unexpected
+    assert_all_replay(made)

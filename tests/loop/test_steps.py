@@ -113,7 +113,7 @@ async def test_a_huge_result_is_clipped_and_its_middle_can_be_found(world):
         if request.step == 1:
             output = re.search(r'read_output\(id="(.+?)"\)', request.results[0].text)[1]
             return use_all(
-                [("read_output", {"id": output, **how}) for how in ({"pattern": "250000"}, {"offset": 10**7})]
+                [("read_output", {"id": output, **how}) for how in ({"pattern": "150000"}, {"offset": 10**7})]
             )
         return say("Found.")
 
@@ -125,7 +125,7 @@ async def test_a_huge_result_is_clipped_and_its_middle_can_be_found(world):
     whole = (world.state / "outputs" / task["id"] / "out-1.txt").read_text()
     assert len(clipped.encode()) <= 8000 and kept["size"] == len(whole) > 19_000_000
     assert clipped.startswith(whole[:1000]) and clipped.endswith(whole[-1000:]) and kept["path"] in clipped
-    assert "250000" in found.text and "250000" not in clipped
+    assert "150000" in found.text and "150000" not in clipped
     assert page.text.startswith(whole[10**7 : 10**7 + 7000]) and "Go on with offset=" in page.text
 
 

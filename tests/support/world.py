@@ -34,7 +34,7 @@ from treadle.places import Places
 STUB = str(Path(__file__).with_name("stub_server.py"))
 TREADLE = [sys.executable, "-m", "treadle"]
 KEY = "test-key-for-loopback-only"
-PATIENCE = 90
+PATIENCE = int(os.environ.get("PATIENCE", "90"))
 
 
 class World:
