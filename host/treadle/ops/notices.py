@@ -5,6 +5,7 @@ from __future__ import annotations
 import secrets
 import time
 from collections.abc import Iterable
+from itertools import filterfalse
 
 from treadle.config.folder import Config
 from treadle.config.notify import Notify
@@ -26,9 +27,7 @@ def notices_for(config: Config, task: Row) -> list[Json]:
     status = task["status"]
     if task["parent"] and status != "waiting":  # Its parent hears of it, and has the last word.
         return []
-    if ":" in (task["trigger_name"] or ""):  # A trial of `eval` or `replay`.
-        return []
-    if not (addresses := _addresses(config, status, (task["agent"], task["payer"]))):
+    if _is_trial(task) or not (addresses := _addresses(config, status, (task["agent"], task["payer"]))):
         return []
     view = task_view(task)
     view["result"] = view["result"] and head_and_tail(view["result"], RESULT_BYTES)
@@ -56,7 +55,7 @@ async def warn_of_caps(config: Config, store: Store) -> bool:
 def _cap_news(tx: Tx, config: Config) -> dict[str, list[Json]]:
     spent = {cap: ledger.standing(tx, cap)[0] for cap in _caps(config)}
     holding: dict[Cap, list[Row]] = {}
-    for held in outbox.held(tx):
+    for held in filterfalse(_is_trial, outbox.held(tx)):
         over = [
             cap for cap in spent if cap.agent in (None, held["payer"]) and cap.trigger in (None, held["trigger_name"])
         ]
@@ -78,6 +77,11 @@ def _cap_news(tx: Tx, config: Config) -> dict[str, list[Json]]:
             }
             news[subject] = _addressed(addresses, "daily_cap", f"daily_cap.{state}", {"cap": facts})
     return news
+
+
+def _is_trial(task: Row) -> bool:
+    """Of `eval` or `replay`, which a person is watching. No real trigger has a colon in its name."""
+    return ":" in (task["trigger_name"] or "")
 
 
 def _caps(config: Config) -> list[Cap]:
