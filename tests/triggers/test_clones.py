@@ -98,3 +98,16 @@ async def test_a_workspace_that_is_no_repository_fails_with_the_remedy(world):
     task = await world.run()
     assert task["status"] == "failed" and "must be the top of a repository" in task["reason"]
     assert not Path(task["workspace"]).exists()
+
+
+async def test_a_failed_finish_is_tried_again_on_resume_with_the_same_commit(world, remote):
+    isolated(world, f"""finish = 'echo "$TREADLE_COMMIT" >> {world.root}/tries; test -e {world.root}/mended'""")
+    world.model.will(use("fs__write", {"path": "new", "content": "x"}), say("Add new"))
+
+    task = await world.run()
+    (world.root / "mended").touch()
+    resumed = await world.resume(task)
+
+    assert (task["status"], resumed["status"], len(world.model.requests)) == ("failed", "done", 2)
+    first, second = (world.root / "tries").read_text().split()
+    assert first == second

@@ -63,7 +63,7 @@ def test_a_filter_on_a_missing_field_is_false():
 @pytest.mark.parametrize(
     ("keys", "said"),
     [
-        ({"kind": "webhok"}, 'set kind to "webhook"'),
+        ({"kind": "webhok"}, 'set kind to exactly "webhook"'),
         ({"promt": "x"}, "Did you mean prompt?"),
         ({"prompt": "{{ paylod.x }}"}, "no variable paylod"),
         ({"prompt": "{{ payload.x }"}, "not valid Jinja"),

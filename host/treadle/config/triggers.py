@@ -58,7 +58,7 @@ class TriggerFiles:
             raise TreadleError(f"{path}: name the file with letters, digits, '_', '.' and '-' only.")
         table = expanded(read_toml(path), path, self._environ, secrets)
         if not (kind := KINDS.get(str(table.get("kind")))):
-            raise TreadleError(f'{path}: set kind to "webhook", "cron" or "watch".')
+            raise TreadleError(f'{path}: set kind to exactly "webhook", "cron" or "watch".')
         trigger = parse(kind, table, path)
         if trigger.agent not in agents:
             raise TreadleError(

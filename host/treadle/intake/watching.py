@@ -66,26 +66,34 @@ class Watcher:
 
     async def run(self, errors: dict[str, str]) -> None:
         while True:
-            identity = self._identity()
+            identity, stop = self._identity(), anyio.Event()
             async with anyio.create_task_group() as group:
-                group.start_soon(self._listen)
-                memory = await self._recall()
-                while self._identity() == identity:  # A watch does not outlive its folder.
-                    self._stirred = anyio.Event()
-                    wait = min(await self._look(memory), await self._deliver(memory), RESCAN_SECONDS)
-                    errors.pop(self._name, None)
-                    with anyio.move_on_after(wait):
-                        await self._stirred.wait()
+                group.start_soon(self._listen, stop)
+                try:
+                    memory = await self._recall()
+                    while self._identity() == identity:  # A watch does not outlive its folder.
+                        self._stirred = anyio.Event()
+                        wait = min(await self._look(memory), await self._deliver(memory), RESCAN_SECONDS)
+                        errors.pop(self._name, None)
+                        with anyio.move_on_after(wait):
+                            await self._stirred.wait()
+                finally:
+                    stop.set()  # Cancelling does not reach the watch's thread.
                 group.cancel_scope.cancel()
 
-    async def _listen(self) -> None:
+    async def _listen(self, stop: anyio.Event) -> None:
         def matters(_: Change, path: str) -> bool:
             relative = os.path.relpath(path, self._folder)
             return relative == "." or self._counts(relative) or (self._enters(relative) and not Path(path).is_file())
 
         with suppress(OSError, RuntimeError):  # Such as a machine that has run out of inotify watches.
             async for _ in awatch(
-                self._folder, watch_filter=matters, debounce=500, step=200, ignore_permission_denied=True
+                self._folder,
+                watch_filter=matters,
+                debounce=500,
+                step=200,
+                stop_event=stop,
+                ignore_permission_denied=True,
             ):
                 self._stirred.set()
         while True:
