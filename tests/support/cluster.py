@@ -8,6 +8,7 @@
 `.ci/install-cluster` installs the programs.
 """
 
+import asyncio
 import contextlib
 import json
 import os
@@ -21,8 +22,9 @@ from pathlib import Path
 
 import psutil
 import psycopg
+from temporalio.client import Client
 
-from support.model_api import ModelAPI, say
+from support.model_api import ModelAPI, say, use
 from support.programs import missing
 from support.world import World, free_port, until
 
@@ -77,7 +79,7 @@ class PostgresServer(Server):
         if self.user:
             shutil.chown(self.folder, "nobody")
         options = ["--auth=trust", "--username=treadle", "--encoding=UTF8", "--locale=C", "--no-sync"]
-        subprocess.run([self.bin / "initdb", *options, "data"], cwd=self.folder, check=True, stdout=-3, **self.user)
+        subprocess.run([self.bin / "initdb", *options, "data"], cwd=self.folder, check=True, stdout=subprocess.DEVNULL, **self.user)
 
     def start(self):
         self.launch(self.bin / "postgres", "-D", "data", "-h", "127.0.0.1", "-p", str(self.port), "-k", "", **self.user)
@@ -134,6 +136,15 @@ class TemporalServer(Server):
         command = [self.program, *arguments, "--address", self.address, "--command-timeout", "30s"]
         return subprocess.run(command, capture_output=True, text=True, env=self.env)
 
+    def fail_activity(self, workflow):
+        """Have Temporal retry a run's activity, as it does when heartbeats stop."""
+
+        async def fail():
+            client = await Client.connect(self.address)
+            await client.get_async_activity_handle(workflow_id=workflow, run_id=None, activity_id="1").fail(OSError())
+
+        asyncio.run(fail())
+
     def forget(self):
         """While it is away: lose everything."""
         for path in self.folder.glob("temporal.db*"):
@@ -188,6 +199,11 @@ class Cluster:
     def write(self, name, text):
         for node in self.all:
             node.write(name, text)
+            node.reload()
+
+    def configure(self, toml):
+        for node in self.all:
+            node.reconfigure(toml)
 
     def sql(self, statement, *values):
         return self.postgres.sql(self.database, statement, *values)
@@ -202,12 +218,15 @@ class Cluster:
         return next((node for node in self.all if owner and (node.state / "owners" / owner).exists()), None)
 
     def requests(self, prompt):
-        return [request for request in self.model.requests if request.texts[0] == prompt]
+        """The step and the node of each model call."""
+        return [(asked.step, asked.headers["x-node"]) for asked in self.model.requests if asked.texts[0] == prompt]
 
-    @property
-    def effects(self):
-        """Each with the node that it happened on."""
-        return [(key, node) for node in self.all for key in node.effects]
+    def effects(self, prefix):
+        """On all nodes together."""
+        return sorted(key for node in self.all for key in node.effects if key.startswith(prefix))
+
+    def other_than(self, node):
+        return next(other for other in self.all if other is not node)
 
     def _answer(self, request):
         plan = self.plans.get(request.texts[0], ())
@@ -218,8 +237,9 @@ class Cluster:
 class Node(World):
     def __init__(self, cluster, name, queues):
         self.cluster, self.name, self.queues, self.daemon = cluster, name, queues, None
+        self.hooks_port = free_port()
         super().__init__(cluster.root / name)
-        self.model.__exit__()
+        self.model.__exit__()  # The cluster's takes its place.
         self.model, self.workspace = cluster.model, cluster.workspace
         self.configure()
         self.stub()
@@ -237,14 +257,18 @@ class Node(World):
         } | cluster
         table = "".join(f"{key} = {json.dumps(value)}\n" for key, value in cluster.items())
         super().configure(
-            f'servers = ["stub"]\ngates.allow = ["stub__effect"]\n{toml}\n[cluster]\n{table}',
+            f'servers = ["stub"]\ngates.allow = ["stub__effect"]\n{toml}\n[cluster]\n{table}'
+            f'[webhooks]\nlisten = "127.0.0.1:{self.hooks_port}"\n',
             provider=f'headers = {{ x-node = "{self.name}" }}',
         )
 
-    def close(self):
-        self.model = contextlib.ExitStack()  # The cluster closes the real one.
-        self.model.__exit__ = self.model.close
-        super().close()
+    def reconfigure(self, toml="", **cluster):
+        self.configure(toml, **cluster)
+        self.reload()
+
+    def reload(self):
+        if self.daemon:
+            self.get("servers")  # which looks at the files first
 
     def launch(self):
         if self.daemon and self.daemon.poll() is None:
@@ -270,3 +294,7 @@ class Node(World):
     @property
     def problems(self):
         return " ".join(self.get("status")["problems"])
+
+
+def effect(key, seconds=0, **how):
+    return use("stub__effect", {"key": key, "seconds": seconds}, **how)

@@ -40,8 +40,8 @@ class Runs:
         beating = asyncio.create_task(self._beat())
         try:
             await self._take(Claim(task_id, generation, activity.info().attempt))
-        except Unavailable:
-            # Our reasons stay in our log. Temporal offers the run again.
+        except (Unavailable, asyncio.CancelledError):
+            # Temporal has given up on this attempt, or will offer another. Either way it is not told our reasons.
             raise ApplicationError("this node cannot take it now", category=ApplicationErrorCategory.BENIGN) from None
         finally:
             beating.cancel()

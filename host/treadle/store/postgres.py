@@ -22,7 +22,7 @@ from treadle.store.postgres_schema import TURN
 
 CONNECT_SECONDS = 5
 ANSWER_SECONDS = 30  # for one statement; then the server is taken to have hung
-REFUSE_SECONDS = 0.25  # after a failed connection, so that callers do not each wait for their own
+REFUSE_SECONDS = 1  # after a connection has timed out, so that callers do not each wait for their own
 TURN_TRIES = 3
 
 # The server's own timeout misses a holder that froze halfway through sending or reading a message.
@@ -35,16 +35,8 @@ EVICT = f"""
 class Postgres:
     def __init__(self, url: str, name: str = "treadle", stall_seconds: float = 5) -> None:
         """Connects at first use, and again after a failure. A writer that stalls for `stall_seconds` loses its turn."""
-        try:
-            given = conninfo_to_dict(url)
-        except psycopg.Error:  # Its message may quote the password.
-            raise TreadleError(
-                "cluster.postgres cannot be read. Write it as postgresql://USER:PASSWORD@HOST:PORT/DATABASE,"
-                " with special characters percent-encoded."
-            ) from None
-        host = str(given.get("host", "localhost")).rpartition("@")[2]  # A password's bare @ leaves its tail here.
-        self.where = f"Postgres at {host}:{given.get('port', 5432)}/{given.get('dbname', '')}"
-        self._host = str(given.get("host", host)), host
+        given = _parse(url)
+        self.where = f"Postgres at {given.get('host', 'localhost')}:{given.get('port', 5432)}/{given.get('dbname', '')}"
         self._options: dict[str, Any] = {"connect_timeout": CONNECT_SECONDS, **given}
         self._options |= {"application_name": name, "client_encoding": "utf8"}
         self._stall_seconds = stall_seconds
@@ -108,7 +100,7 @@ class Postgres:
             raise Unavailable(self._refusal[1])
         try:
             session = Session(_Impatient.connect(autocommit=True, row_factory=dict_row, **self._options))
-        except psycopg.Error as error:
+        except psycopg.errors.ConnectionTimeout as error:
             self._refusal = (time.monotonic() + REFUSE_SECONDS, self._explain(error))
             raise
         try:
@@ -140,7 +132,7 @@ class Postgres:
             session.raw.close()
 
     def _explain(self, error: psycopg.Error) -> str:
-        cause = str(error).partition("\n")[0].rpartition("failed: ")[2].replace(*self._host).rstrip(".")
+        cause = str(error).partition("\n")[0].rpartition("failed: ")[2].rstrip(".")
         return f"Cannot use {self.where}: {' '.join(cause.split())}. Check that it is up, and cluster.postgres."
 
 
@@ -165,6 +157,18 @@ class Session:
         poll = select.poll()
         poll.register(self.raw.fileno(), select.POLLIN)
         return not poll.poll(0)
+
+
+def _parse(url: str) -> dict[str, Any]:
+    """No message quotes it. A bare @ or / in a password would put part of that in the host or the port."""
+    with suppress(psycopg.Error):
+        given = conninfo_to_dict(url.strip())
+        if given and "@" not in str(given.get("host")) and re.fullmatch("[0-9,]*", str(given.get("port", ""))):
+            return given
+    raise TreadleError(
+        "cluster.postgres cannot be read. Write it as postgresql://USER:PASSWORD@HOST:PORT/DATABASE,"
+        " with special characters percent-encoded."
+    )
 
 
 @lru_cache(maxsize=1024)
