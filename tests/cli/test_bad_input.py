@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from support.world import TREADLE
 from treadle.cli import options
 from treadle.intake import requests
 
@@ -94,3 +95,8 @@ def test_a_closed_pipe_is_quiet_and_a_full_disk_is_told(world):
     assert (piped.communicate()[1], piped.returncode) == ("", 141)
     assert filled.communicate()[1] == "treadle: Input or output failed: No space left on device.\n"
     assert filled.returncode == 1
+
+
+def test_a_closed_stdin_is_harmless(world):
+    ran = subprocess.run(["sh", "-c", 'exec "$@" <&-', "sh", *TREADLE, "chat"], env=world.env, capture_output=True)
+    assert ran.returncode == 0, ran.stderr

@@ -35,12 +35,7 @@ Ctrl-C stops the turn. End a line with \\ to write another."""
 
 @click.command()
 @click.argument("task_id", metavar="[ID]", required=False, shell_complete=options.complete_task)
-@options.agent
-@options.model
-@options.workspace
-@options.allow
-@options.verify
-@options.budget
+@options.foreground
 @click.pass_obj
 def chat(
     places: Places,
@@ -58,7 +53,9 @@ def chat(
         conversation = Conversation(client, new, origin(workspace, allow, verify))
         try:
             conversation.open(task_id)
-            return conversation.hold()
+            code = conversation.hold()
+            client.notify()
+            return code
         finally:
             if conversation.task:
                 say(f"To talk on: {command('chat', conversation.task['id'])}")
@@ -141,7 +138,6 @@ class Conversation:
         print_result(self.task, progress)
         if self._typed or self.task["status"] == "done":
             self._sum_up()
-        client.notify()
 
     def _sum_up(self) -> None:
         task = self.task
@@ -190,6 +186,6 @@ class Conversation:
             say(end="\n" * (prompt == "> "))
             return input(prompt)
         say(style(prompt, bold=True) * self._typed, end="")
-        if not (data := sys.stdin.buffer.readline(options.MAX_PROMPT_BYTES * 2)):
+        if not sys.stdin or not (data := sys.stdin.buffer.readline(options.MAX_PROMPT_BYTES * 2)):
             raise EOFError
         return data.decode().rstrip("\r\n")

@@ -36,6 +36,10 @@ PLACES = {
 
 
 def main() -> None:
+    # If stdin, stdout or stderr came closed, the next file or socket to be opened would take its place.
+    while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(spare)
     treadle(prog_name="treadle")
 
 
@@ -58,16 +62,16 @@ class Treadle(click.Group):
             code = _fail(str(error), error.exit_code)
         except click.Abort:
             code = EXIT_INTERRUPTED
+        except OSError as error:
+            code = _fail(f"{error.filename or 'Input or output failed'}: {error.strerror or error}.", 1)
         sys.exit(code if isinstance(code, int) else 0)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except OSError as error:
+        except BrokenPipeError:
             _drop_unwritten()
-            if isinstance(error, BrokenPipeError):
-                return EXIT_BROKEN_PIPE
-            return _fail(f"{error.filename or 'Input or output failed'}: {error.strerror or error}.", 1)
+            return EXIT_BROKEN_PIPE
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return [name for name in COMMANDS if _load(name)]

@@ -117,10 +117,18 @@ approval_id = click.argument("approval_id", metavar="ID", shell_complete=_comple
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 agent = click.option("--agent", metavar="NAME", callback=filled, help="An agent in agents.d.")
 model = click.option("--model", metavar="PROVIDER:MODEL", callback=filled, help="In place of the agent's model.")
-allow = click.option("--allow", metavar="GLOB", multiple=True, help="Tools that run without asking. Repeatable.")
-verify = click.option(
-    "--verify", metavar="CMD", callback=filled, help="A command that must pass for the task to be done."
-)
-workspace = click.option(
-    "--workspace", metavar="DIR", callback=filled, help="The folder to work in. Default: the agent's, or this one."
-)
+
+
+def foreground(command: F) -> F:
+    """What a task that runs in this process can be given."""
+    folder = "The folder to work in. Default: the agent's, or this one."
+    for option in (
+        budget,
+        click.option("--verify", metavar="CMD", callback=filled, help="The task is done only if this command passes."),
+        click.option("--allow", metavar="GLOB", multiple=True, help="Tools that run without asking. Repeatable."),
+        click.option("--workspace", metavar="DIR", callback=filled, help=folder),
+        model,
+        agent,
+    ):
+        command = option(command)
+    return command

@@ -10,11 +10,10 @@ import click
 
 from treadle.cli.backend import Json
 from treadle.cli.narration import Narrator, described, note
-from treadle.cli.terminal import columns, emit, is_terminal, line, prose, say, style
+from treadle.cli.terminal import ERASE_LINE, columns, emit, is_terminal, line, prose, say, style
 from treadle.cli.wording import duration, spent
 
 SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
-ERASE_LINE = "\r\x1b[K"
 UNDECIDED = "\r\u200c\u200d\ufe0f"  # whether these are harmless depends on what comes next
 PURPOSES = {"step": "thinking", "checkpoint": "writing a checkpoint", "compaction": "compacting", "judge": "judging"}
 

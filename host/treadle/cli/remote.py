@@ -6,6 +6,7 @@ import errno
 import http.client
 import json
 import socket
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -15,7 +16,7 @@ from urllib.parse import quote, urlencode
 
 from treadle import errors
 from treadle.cli.backend import Json
-from treadle.cli.terminal import say
+from treadle.cli.terminal import ERASE_LINE, is_terminal, say
 from treadle.errors import TreadleError, Unavailable
 from treadle.places import SYSTEM_SOCKET, Places
 
@@ -155,7 +156,7 @@ class Remote:
     def _await_restart(self, lost: Lost) -> None:
         if not self.patient:
             raise lost
-        say("The daemon went away. Waiting for it to come back…")
+        say(ERASE_LINE * is_terminal(sys.stderr) + "The daemon went away. Waiting for it to come back…")
         deadline = time.monotonic() + RESTART_SECONDS
         while time.monotonic() < deadline:
             time.sleep(0.5)

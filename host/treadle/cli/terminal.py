@@ -13,6 +13,8 @@ from typing import Any, TextIO
 
 import click
 
+ERASE_LINE = "\r\x1b[K"
+
 # Controls other than tab and newline; then what reorders text or has no shape of its own: soft hyphen, bidi marks,
 # zero-width characters, fillers, line separators, variation selectors, tags, and halves of surrogate pairs.
 _HIDDEN = re.compile(

@@ -31,12 +31,7 @@ prompt_argument = click.argument("prompt", callback=options.prompt_text)
 
 @click.command()
 @prompt_argument
-@options.agent
-@options.model
-@options.workspace
-@options.allow
-@options.verify
-@options.budget
+@options.foreground
 @options.as_json
 @click.pass_obj
 def run(
