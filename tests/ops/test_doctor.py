@@ -38,6 +38,7 @@ def test_every_fault_is_found_at_once(world):
     world.write("agents.d/typo.toml", "modle = 'x'")
     world.write("agents.d/keyless.toml", 'model = "openai:gpt-5.5"')
     world.write("agents.d/unpriced.toml", 'model = "mock:new"\nworkspace = "/zzz/absent"\nservers = ["nope"]')
+    world.write("triggers.d/bad.toml", 'kind = "cron"')
     world.stub(name="broken", command="absent-launcher")
     with socket.create_server(("127.0.0.1", 0)) as taken:
         world.configure(f'webhooks.listen = "127.0.0.1:{taken.getsockname()[1]}"')
@@ -85,3 +86,11 @@ async def test_a_full_disk_fails(world, monkeypatch):
         checks = await examine(host.parts, host.reports)
 
     assert [(check.status, "prune" in check.remedy) for check in checks if check.name == "disk"] == [("fail", True)]
+
+
+def test_a_webhook_that_nothing_listens_for_fails(world):
+    world.write(
+        "triggers.d/deaf.toml", 'kind = "webhook"\nscheme = "bearer"\nsecret = "a-long-enough-secret"\nprompt = "Go"'
+    )
+
+    assert "[webhooks]" in doctor(world)["trigger deaf"]["detail"]

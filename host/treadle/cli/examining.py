@@ -17,7 +17,7 @@ MAX_SOCKET_BYTES = 107
 def examine(places: Places, online: bool) -> list[Json]:
     try:
         if daemon := find_daemon(places):
-            checks = daemon._get("doctor", online=online)["items"]
+            checks = daemon.doctor(online)
             return [*checks, _check("socket", "ok", "a daemon answers, and ran these checks")]
     except TreadleError as error:
         return [_check("socket", "fail", str(error), "The daemon's log may say more: journalctl -u treadle.")]
@@ -28,12 +28,14 @@ def examine(places: Places, online: bool) -> list[Json]:
 
 async def _examine_here(places: Places, online: bool) -> list[Json]:
     from treadle.host import open_host
+    from treadle.intake.triggers import Triggers
     from treadle.ops import doctor
 
     credentials = places.config / "credentials"  # Those that the service would be given.
     environ = ({"CREDENTIALS_DIRECTORY": str(credentials)} if os.access(credentials, os.R_OK) else {}) | {**os.environ}
     try:
         async with open_host(places, "visitor", environ) as host:
+            host.reports.triggers = Triggers(host.parts, host.tasks).describe
             checks = [*map(asdict, await doctor.examine(host.parts, host.reports, online))]
             settings = host.parts.config.now.settings
     except TreadleError as error:

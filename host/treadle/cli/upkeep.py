@@ -155,10 +155,12 @@ def backup(places: Places, destination: str, keep_queue: bool, as_json: bool) ->
     import os
 
     from treadle.config.folder import ConfigFolder
+    from treadle.host import CLUSTER_MARK
     from treadle.ops.backup import back_up
     from treadle.store.sqlite import FILE
 
-    if ConfigFolder(places.config, os.environ).load().settings.cluster:
+    config = ConfigFolder(places.config, os.environ).load()
+    if config.settings.cluster or ("" in config.faults and (places.state / CLUSTER_MARK).exists()):
         raise TreadleError("A cluster's tasks are in Postgres. Back that up with pg_dump.")
     if not (places.state / FILE).exists():
         raise _no_state(places)

@@ -12,11 +12,12 @@ from typing import Literal
 import anyio.to_thread
 
 from treadle.core.price import usd
-from treadle.errors import TreadleError
+from treadle.errors import TreadleError, Unavailable
 from treadle.intake.reports import Reports
 from treadle.models.endpoints import Endpoint, endpoint_of
 from treadle.running.parts import Parts
 from treadle.running.terms import configured_path
+from treadle.store import views
 from treadle_servers import sandbox
 
 LOW_DISK_BYTES = 1 << 30
@@ -37,7 +38,7 @@ async def examine(parts: Parts, reports: Reports, online: bool = False) -> list[
     """With `online`, each provider is asked for its list of models, which proves the key and is not billed."""
     parts.config.refresh()
     checks = [*_config(parts), *await _models(parts, online), *_workspaces(parts), *await _servers(parts, reports)]
-    checks += [await _sandbox(parts), *_disks(parts)]
+    checks += [await _sandbox(parts), *await _store_and_triggers(parts, reports), *_disks(parts)]
     for trouble in filter(None, (trouble() for trouble in reports.troubles)):
         checks.append(Check("daemon", "warn", trouble, "Its log has more: journalctl -u treadle."))
     redact = parts.config.redact
@@ -157,6 +158,20 @@ async def _sandbox(parts: Parts) -> Check:
         detail = f"it is off for {', '.join(off)}, so commands can reach all that Treadle's user can"
         return Check("sandbox", "warn", detail, "Remove `enabled = false` under [sandbox].")
     return Check("sandbox", "ok", "bubblewrap works")
+
+
+async def _store_and_triggers(parts: Parts, reports: Reports) -> list[Check]:
+    try:
+        await parts.store.read(views.unfinished_counts)
+        triggers = await reports.triggers() if reports.triggers else []
+    except Unavailable as error:
+        return [Check("store", "fail", str(error), "Tasks wait until it is back.")]
+    told = {*map(parts.config.redact, parts.config.now.problems)}
+    return [
+        Check(f"trigger {trigger['name']}", "fail", trigger["error"], "It does not fire until that is mended.")
+        for trigger in triggers
+        if trigger["error"] and not any(trigger["error"] in problem for problem in told)
+    ]
 
 
 def _disks(parts: Parts) -> Iterator[Check]:

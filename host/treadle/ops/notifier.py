@@ -111,6 +111,11 @@ class Notifier:
                 except anyio.get_cancelled_exc_class():  # The next process need not wait out the lease.
                     store.write(outbox.postpone, row, 0).cancel()  # It lands, though nobody waits for it.
                     raise
+                except Unavailable:
+                    raise
+                except Exception as error:  # One notice that cannot be made must not stop the others.
+                    log.exception("a notification could not be made")
+                    miss = Miss(type(error).__name__)
                 finally:
                     self._sending -= 1
                 if miss:

@@ -16,7 +16,7 @@ import anyio.to_thread
 from treadle.errors import Unavailable
 from treadle.running.clones import annex
 from treadle.running.parts import Parts
-from treadle.store import retention
+from treadle.store import marks, retention
 from treadle.store.database import Store
 
 log = logging.getLogger(__name__)
@@ -104,9 +104,9 @@ async def _deliveries(store: Store, cutoff: float, doomed: set[str], dry_run: bo
 
 async def _clones(store: Store, pruned: Pruned) -> None:
     """Only those that the store names: other state folders keep their clones in the same place."""
-    marks = await store.read(retention.pruned_clones)
-    busy = [*map(Path, await store.read(retention.busy_workspaces))] if marks else []
-    for mark in marks:
+    noted = await store.read(retention.pruned_clones)
+    busy = [*map(Path, await store.read(retention.busy_workspaces))] if noted else []
+    for mark in noted:
         note = json.loads(mark["value"])
         clone = Path(note["path"])
         if any(workspace.is_relative_to(place) for workspace in busy for place in (clone, clone.resolve())):
@@ -115,7 +115,7 @@ async def _clones(store: Store, pruned: Pruned) -> None:
         removed = [await _remove(path, pruned) for path in found]
         pruned.clones += any(removed)
         if all(removed) and (found or note["at"] < time.time() - CLONE_NOTICE_DAYS * DAY_SECONDS):
-            await store.write(retention.forget_clone, mark["name"])
+            await store.write(marks.forget, mark["name"])
 
 
 async def _remove(folder: Path, pruned: Pruned) -> bool:

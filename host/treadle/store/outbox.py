@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterable
 
 from treadle.core.values import Json
+from treadle.store import marks
 from treadle.store.database import Row, Tx
 
 # Every payload opens with {"target": " and 16 characters. No way to read JSON is common to both databases.
@@ -42,14 +43,12 @@ def abandon(tx: Tx, target: str, created_before: float) -> int:
 
 def is_new(tx: Tx, subject: str, seconds: float) -> bool:
     """Whether nothing has been posted on this subject for `seconds`."""
-    mark = tx.one("SELECT value FROM marks WHERE name = ?", f"notified/{subject}")
-    return not mark or float(mark["value"]) <= time.time() - seconds
+    return bool((marks.get(tx, f"notified/{subject}") or 0) <= time.time() - seconds)
 
 
 def post_once(tx: Tx, subject: str, seconds: float, notices: Iterable[Json]) -> None:
     if is_new(tx, subject, seconds):
-        sql = "INSERT INTO marks VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET value = excluded.value"
-        tx.run(sql, f"notified/{subject}", str(time.time()))
+        marks.put(tx, f"notified/{subject}", time.time())
         for notice in notices:
             tx.run("INSERT INTO outbox (payload, created_at) VALUES (?, ?)", json.dumps(notice), time.time())
 

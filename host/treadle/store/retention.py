@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import json
 import time
 from collections.abc import Sequence
 from pathlib import PurePath
 
-from treadle.store import ledger
+from treadle.store import ledger, marks
 from treadle.store.database import Row, Tx
 
 OVER = "status IN ('done', 'failed', 'cancelled')"
@@ -39,8 +38,7 @@ def delete(tx: Tx, roots: Sequence[str], cutoff: float) -> list[Row]:
         if task["updated_at"] < time.time() - ledger.WINDOW_MINUTES * 60:  # Left open by a damaged journal.
             tx.run("DELETE FROM reservations WHERE task_id = ?", task["id"])
         if has_clone(task):  # Noted here, so that a crash before the folder is removed does not strand it.
-            note = json.dumps({"path": task["workspace"], "at": time.time()})
-            tx.run("INSERT INTO marks VALUES (?, ?)", CLONE_MARK + task["id"], note)
+            marks.put(tx, CLONE_MARK + task["id"], {"path": task["workspace"], "at": time.time()})
     return gone
 
 
@@ -50,10 +48,6 @@ def has_clone(task: Row) -> bool:
 
 def pruned_clones(tx: Tx) -> list[Row]:
     return tx.all("SELECT name, value FROM marks WHERE SUBSTR(name, 1, ?) = ?", len(CLONE_MARK), CLONE_MARK)
-
-
-def forget_clone(tx: Tx, name: str) -> None:
-    tx.run("DELETE FROM marks WHERE name = ?", name)
 
 
 def busy_workspaces(tx: Tx) -> list[str]:
