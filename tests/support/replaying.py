@@ -7,6 +7,10 @@ import sqlite3
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 
+import anyio.to_thread
+from click.testing import CliRunner
+
+from treadle.cli.main import treadle
 from treadle.replay.rerun import rerun
 from treadle.replay.transcript import parse
 
@@ -44,3 +48,12 @@ def transcripts(state):
                 event["whole"] = output.read_bytes().decode()
             found[task] += json.dumps(event) + "\n"
     return found
+
+
+def recording_of(world, task):
+    return parse(transcripts(world.state)[task["id"]], "the transcript")
+
+
+async def in_process(world, *arguments, stdin=None):
+    """Runs a `treadle` command without the cost of a new interpreter. Gives click's result."""
+    return await anyio.to_thread.run_sync(lambda: CliRunner().invoke(treadle, arguments, stdin, world.env, False))

@@ -103,7 +103,8 @@ def describe(event: ev.Event, whole: str | None = None) -> list[str]:
 
 
 def told(headline: str, text: str | None) -> list[str]:
-    return [headline, *(f"  {piece}" for line in (text.split("\n") if text else ()) for piece in _pieces(line))]
+    lines = text.removesuffix("\n").split("\n") if text else []
+    return [headline, *(f"  {piece}" for line in lines for piece in _pieces(line))]
 
 
 def call_line(call: Call) -> str:

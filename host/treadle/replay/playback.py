@@ -26,6 +26,7 @@ E = TypeVar("E", bound=ev.Event)
 Rules = Callable[[Policy], Policy]  # from the recorded policy to the one to replay under
 
 NEWS = tuple(kind for kind in ev.OUTSIDE if kind is not ev.RunCut)
+RESULTS = (ev.ToolFinished, ev.ApprovalRequested)
 UNANSWERED = Result(text="The run was cut during this read.")
 
 
@@ -61,7 +62,7 @@ class Playback:
 
     async def record(self, event: ev.Event) -> None:
         entry = self.upcoming()
-        if isinstance(event, ev.ToolFinished | ev.ApprovalRequested):
+        if isinstance(event, RESULTS):
             if isinstance(event, ev.ToolFinished) and event.result == UNANSWERED:
                 return
             entry = self._outcome_of(event.call_id) or entry
@@ -115,7 +116,7 @@ class Playback:
             case None if call.id not in self._unanswered:
                 self._unanswered.add(call.id)
                 return None
-        self.diverge(entry or first, [f"{call.name} runs"], call_id=call.id)
+        return self.diverge(entry or first, [f"{call.name} runs"], call_id=call.id)
 
     def next_word_on(self, call_id: str) -> ev.Event | None:
         for entry in self._ahead:
@@ -138,7 +139,8 @@ class Playback:
         recorded, whole = entry.event, None
         if isinstance(recorded, ev.ToolFinished) and isinstance(event, ev.ToolFinished):
             whole = self.wholes.pop(event.clipped.id, None) if event.clipped else None
-            if entry.only_a_clip and event.source == "tool" and recorded.result.text in (whole, event.result.text):
+            as_recorded = event.source == recorded.source and entry.result.text == (whole or event.result.text)
+            if as_recorded and (entry.only_a_clip or self._rules_changed_meanwhile()):  # The clip cannot be checked.
                 event = event.model_copy(update={"result": recorded.result, "clipped": recorded.clipped})
         if not same(recorded, event):
             old, new = sides(recorded, event, (entry.whole, whole if entry.whole else None))
@@ -153,9 +155,15 @@ class Playback:
                 return not (self.state.ending or failure)
         return isinstance(event, ev.RunCut | ev.PolicyNoted)
 
+    def _rules_changed_meanwhile(self) -> bool:
+        """A reload during a call governs how its result is clipped, but is noted only after it."""
+        later = (entry.event for entry in self._past_news())
+        noted = next((event for event in later if not isinstance(event, (*RESULTS, ev.RunCut, ev.Held))), None)
+        return isinstance(noted, ev.PolicyNoted) and self._rules(noted.policy) != self.state.policy
+
     def _outcome_of(self, call_id: str) -> Entry | None:
         for entry in self._past_news():
-            if not isinstance(entry.event, ev.ToolFinished | ev.ApprovalRequested):
+            if not isinstance(entry.event, RESULTS):
                 break
             if entry.event.call_id == call_id:
                 return entry

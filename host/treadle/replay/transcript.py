@@ -1,4 +1,4 @@
-"""Reading a transcript: the JSON Lines of `treadle log ID --jsonl`, whole and in order, or a message that says why not."""
+"""Reading a transcript: what `treadle log ID --jsonl` wrote, whole and in order, or a message that says why not."""
 
 from __future__ import annotations
 

@@ -1,0 +1,191 @@
+"""Running a suite. Each run is an ordinary task in a fresh copy of its workspace.
+
+The one budget is a cap in the ledger, over all the eval's tasks, so every model call reserves its worst case under it
+in the same transaction as under the daily caps.
+"""
+
+from __future__ import annotations
+
+import secrets
+import shutil
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import anyio
+import anyio.to_thread
+
+from treadle.core.clip import one_line
+from treadle.core.policy import Policy
+from treadle.core.price import nano
+from treadle.errors import TreadleError
+from treadle.evals import checks
+from treadle.evals.suite import Case, Suite
+from treadle.host import Host
+from treadle.intake.requests import NewTask
+from treadle.intake.tasks import Origin
+from treadle.replay.unattended import family, see_through
+from treadle.running.world import RealWorld
+from treadle.store import ledger
+from treadle.store.appending import decode
+
+MAX_SECONDS = 23 * 3600  # The ledger's caps look back one day.
+MAX_TRIALS = 100_000
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One of the things compared. What it leaves out comes from the case, and then from the config."""
+
+    model: str | None = None
+    agent: str | None = None
+
+    @property
+    def label(self) -> str:
+        return " with ".join(filter(None, (self.agent, self.model))) or "as configured"
+
+
+@dataclass
+class Trial:
+    case: Case
+    variant: Variant
+    number: int
+    faults: list[str] | None = None  # None until it has been judged
+    task: str | None = None
+    workspace: str | None = None  # if it was kept
+    steps: int = 0
+    usd: float = 0.0
+    seconds: float = 0.0
+
+    @property
+    def passed(self) -> bool:
+        return self.faults == []
+
+
+@dataclass
+class Evaluation:
+    suite: Suite
+    variants: Sequence[Variant]
+    id: str = field(default_factory=lambda: f"eval:{secrets.token_hex(4)}")  # its tasks' trigger
+    trials: list[Trial] = field(init=False)
+    halted: str | None = None  # why the rest will not run; setting it cancels those under way
+    notes: set[str] = field(default_factory=set)
+
+    def __post_init__(self) -> None:
+        suite = self.suite
+        if (count := suite.n * len(suite.case) * len(self.variants)) > MAX_TRIALS:
+            raise TreadleError(f"That is {count:,} runs, over the limit of {MAX_TRIALS:,}. Lower -n.")
+        # Round by round, so that a budget that runs out leaves every case and variant about as many runs.
+        self.trials = [Trial(c, v, n + 1) for n in range(suite.n) for c in suite.case for v in self.variants]
+
+
+class TrialWorld(RealWorld):
+    def policy(self) -> Policy:
+        """Without the agent's `finish` command, which would publish a trial's work."""
+        policy = super().policy()
+        return policy.model_copy(update={"commands": tuple(name for name in policy.commands if name != "finish")})
+
+
+class Evaluator:
+    def __init__(self, host: Host, evaluation: Evaluation, scratch: Path, keep: bool = False) -> None:
+        """The host must be a foreground one that runs nothing else. `keep` leaves failed runs' copies in `scratch`."""
+        self._host, self._evaluation, self._scratch, self._keep = host, evaluation, scratch, keep
+        self._cap = ledger.Cap(nano(evaluation.suite.max_usd), trigger=evaluation.id)
+
+    async def run(self, jobs: int, on_trial: Callable[[Trial], None] = lambda trial: None) -> None:
+        host, evaluation = self._host, self._evaluation
+        self._check_models()
+        host.runner.extra_caps.append(self._cap)
+        host.runner.world_of = TrialWorld
+        deadline = time.monotonic() + MAX_SECONDS
+
+        def halted() -> str | None:
+            if time.monotonic() > deadline:
+                evaluation.halted = f"an eval may last {MAX_SECONDS // 3600} hours"
+            return evaluation.halted
+
+        async def work(waiting: Iterator[tuple[int, Trial]]) -> None:
+            for index, trial in waiting:
+                if halted():
+                    return
+                try:
+                    await self._try(trial, self._scratch / str(index + 1), halted)
+                except TreadleError as error:  # What has been paid for is still reported.
+                    evaluation.halted = evaluation.halted or str(error).rstrip(".")
+                on_trial(trial)
+
+        waiting = enumerate(evaluation.trials)
+        async with anyio.create_task_group() as group:
+            for _ in range(jobs):
+                group.start_soon(work, waiting)
+
+    def _check_models(self) -> None:
+        """A missing agent, key or price is told before anything is spent."""
+        parts = self._host.parts
+        for case in self._evaluation.suite.case:
+            for variant in self._evaluation.variants:
+                agent = parts.config.now.agent(variant.agent or case.agent or "default")
+                parts.models.info(variant.model or agent.model)
+                if case.verify and case.verify.model:
+                    parts.models.info(case.verify.model)
+
+    async def _try(self, trial: Trial, workspace: Path, halted: Callable[[], object]) -> None:
+        case, variant, tasks = trial.case, trial.variant, self._host.tasks
+        await anyio.to_thread.run_sync(_furnish, case, workspace)
+        started = time.monotonic()
+        new = NewTask(prompt=case.prompt, agent=variant.agent or case.agent, model=variant.model, budget=case.budget)
+        origin = Origin(
+            trigger=self._evaluation.id, workspace=str(workspace), in_place=True,
+            allow=case.allow, untrusted=case.untrusted, verify=case.verify,
+        )  # fmt: skip
+        trial.task = (await tasks.submit(new, origin=origin))["id"]
+        task, obstacle = await see_through(tasks, trial.task, halted)
+        trial.steps, trial.usd, trial.seconds = task["usage"]["steps"], task["usage"]["usd"], time.monotonic() - started
+        if obstacle and obstacle["status"] != "waiting":
+            self._evaluation.halted = self._evaluation.halted or await self._which_cap()
+        elif obstacle or task["status"] != "cancelled":
+            batches = [batch for each in await family(tasks, task) async for batch in tasks.events(each["id"])]
+            events = decode("".join(batches).split("\n")[:-1])
+            trial.faults = list(checks.faults(case.expect, task, events))
+            for glob in checks.unknown_tools(case.expect, events):
+                self._evaluation.notes.add(f"{case.name} expects something of {glob}, but no tool has such a name.")
+        if self._keep and trial.faults:
+            trial.workspace = str(workspace)
+        else:
+            await anyio.to_thread.run_sync(shutil.rmtree, workspace, True)
+
+    async def _which_cap(self) -> str:
+        parts = self._host.parts
+        daily = ledger.Cap(nano(min(agent.budget.daily_usd for agent in parts.config.now.agents.values())))
+        own_room, daily_room = [
+            cap.nano_usd - (await parts.store.read(ledger.standing, cap))[0] for cap in (self._cap, daily)
+        ]
+        if own_room <= daily_room:
+            return f"the budget of ${self._evaluation.suite.max_usd:g} has no room for another call; raise --max-usd"
+        return "a cap has no room for another call; raise daily_usd, and see --max-usd"
+
+
+def _furnish(case: Case, workspace: Path) -> None:
+    try:
+        if case.workspace:
+            shutil.copytree(case.workspace, workspace, symlinks=True, ignore=_not_copied(workspace.parent))
+        workspace.mkdir(exist_ok=True)
+        for name, text in case.files.items():
+            path = workspace / name
+            if not path.resolve().is_relative_to(workspace.resolve()):
+                raise TreadleError(f"Case {case.name}: a link leads {name} out of the workspace. Use another path.")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text, "utf-8")
+    except OSError as error:
+        raise TreadleError(f"Case {case.name}: cannot copy its workspace: {one_line(str(error), 300)}") from None
+
+
+def _not_copied(scratch: Path) -> Callable[[str, list[str]], list[str]]:
+    """Sockets and pipes, and the copies themselves if they are made inside the original."""
+
+    def ignore(folder: str, names: list[str]) -> list[str]:
+        paths = (Path(folder, name) for name in names)
+        return [p.name for p in paths if p == scratch or not (p.is_symlink() or p.is_file() or p.is_dir())]
+
+    return ignore

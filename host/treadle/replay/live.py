@@ -1,0 +1,90 @@
+"""The recorded model, with today's tools. A transcript may be a stranger's, so nothing in it can permit a call."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from functools import partial
+from pathlib import Path
+
+from treadle.core import events as ev
+from treadle.core.admission import gate
+from treadle.core.tools import Answer, Lost, Outcome
+from treadle.core.values import Call, Result, ToolSpec
+from treadle.errors import TreadleError
+from treadle.replay.playback import Playback, Rules
+from treadle.replay.recorded import RecordedWorld
+from treadle.replay.rerun import Report, rerun
+from treadle.replay.transcript import Entry, Recording
+from treadle.running import hooks
+from treadle.running.parts import Parts
+from treadle.running.terms import terms_of
+from treadle.running.world import resolve
+
+
+async def rerun_live(
+    parts: Parts, recording: Recording, rules: Rules | None, workspace: str | None, allow: Sequence[str]
+) -> Report:
+    workspace = str(Path(workspace or recording.task.workspace).resolve())
+    if not Path(workspace).is_dir():
+        raise TreadleError(f"The workspace {workspace} is not a folder. Name one with --workspace.")
+    tools = LiveTools(parts, recording.task.model_copy(update={"workspace": workspace, "allow": tuple(allow)}))
+    catalog = await parts.supervisor.catalog(tools.terms.scope)
+    tools.offered = {tool.name: tool for tool in catalog.tools}
+    report = await rerun(recording, rules, partial(LiveWorld, tools))
+    report.notes += [
+        f"Called live, in {workspace}: {_tally(tools.called) or 'nothing'}.",
+        *([f"Kept their recorded results (see --allow): {_tally(tools.kept)}."] if tools.kept else []),
+        *catalog.warnings,
+    ]
+    return report
+
+
+class LiveTools:
+    def __init__(self, parts: Parts, task: ev.TaskCreated) -> None:
+        self._parts, self._task = parts, task
+        self.terms = terms_of(parts.config.now, parts.places, task)
+        self.offered: dict[str, ToolSpec] = {}
+        self.called: Counter[str] = Counter()
+        self.kept: Counter[str] = Counter()
+
+    async def call(self, call: Call) -> Outcome | None:
+        """None if the call may not be made."""
+        parts, tool = self._parts, self.offered.get(call.name)
+        if tool is None:
+            return Result(text=f"No server offers {call.name} today.", is_error=True)
+        if not await self._permitted(tool, call):
+            self.kept[call.name] += 1
+            return None
+        self.called[call.name] += 1
+        outcome = await parts.supervisor.call(self.terms.scope, tool, call.arguments, on_progress=lambda text: None)
+        if isinstance(outcome, Result):
+            clean = outcome.model_copy(update={"text": parts.config.redact(outcome.text)})
+            return await hooks.after(parts, self.terms, self._task, call, clean)
+        return Lost(parts.config.redact(outcome.why)) if isinstance(outcome, Lost) else outcome
+
+    async def _permitted(self, tool: ToolSpec, call: Call) -> bool:
+        """Nobody is asked in a replay, and an approval on record was for that one time."""
+        return (
+            (tool.read_only or any(fnmatchcase(tool.name, glob) for glob in self._task.allow))
+            and gate(self.terms.policy, tool, call.arguments, partial(resolve, self._task.workspace)).decision
+            == "allow"
+            and not await hooks.before(self._parts, self.terms, self._task, call)
+        )
+
+
+class LiveWorld(RecordedWorld):
+    def __init__(self, tools: LiveTools, recording: Recording, playback: Playback) -> None:
+        super().__init__(recording, playback)
+        self._tools = tools
+
+    async def _outcome(self, entry: Entry, tool: ToolSpec, call: Call, answer: Answer | None) -> Outcome:
+        # The loop's own tools read the recorded task's files, and a server's question was put to a person.
+        replayable = tool.server and not answer and isinstance(entry.event, ev.ToolFinished)
+        outcome = await self._tools.call(call) if replayable else None
+        return outcome or await super()._outcome(entry, tool, call, answer)
+
+
+def _tally(calls: Counter[str]) -> str:
+    return ", ".join(f"{name} ×{count}" for name, count in sorted(calls.items()))
