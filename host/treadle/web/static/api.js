@@ -73,12 +73,15 @@ export function refresh() {
 }
 document.addEventListener("visibilitychange", refresh);
 
-/** Do `work` now and every few seconds, while the tab is in view, until `signal`. Trouble shows in the banner. */
+/**
+ * Do `work` now and every few seconds, while the tab is in view, until `signal`. Its trouble shows in the banner until
+ * it next succeeds, or calls the function that it is given. `seconds` may be a function of when the work began.
+ */
 export async function poll(signal, seconds, work) {
   for (let first = true; !signal.aborted; first = false) {
     const [seen, began] = [refreshes, performance.now()];
     try {
-      if (first || !document.hidden) await work();
+      if (first || !document.hidden) await work(() => report(work, null));
       report(work, null);
     } catch (error) {
       if (error instanceof Refusal) report(work, error.message);

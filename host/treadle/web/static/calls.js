@@ -71,7 +71,7 @@ export function preview(tool, text) {
 
 /** An edit replaces one passage, so all that lies between the common first and last lines has changed. */
 function changes(before, after) {
-  const [old, now] = [before, after].map((text) => (text ? text.split("\n") : []));
+  const [old, now] = [before, after].map((text) => (text ? text.replace(/\n$/, "").split("\n") : []));
   const shortest = Math.min(old.length, now.length);
   let [head, tail] = [0, 0];
   while (head < shortest && old[head] === now[head]) head++;

@@ -28,6 +28,8 @@ export function relative(time) {
 
 export const firstLine = (text) => text.trim().split("\n", 1)[0].slice(0, 200);
 
+export const hasEnded = ({ status }) => ["done", "failed", "cancelled", "escalated"].includes(status);
+
 const REASONS = new Map([
   ["steps", "Used all of its steps"],
   ["tokens", "Used all of its tokens"],
@@ -38,6 +40,7 @@ const REASONS = new Map([
   ["outcome_unknown", "A write was cut off, and may have run"],
   ["interrupted", "Was interrupted"],
   ["daily_usd", "Held by the daily cap"],
+  ["delegate", "Waiting for its delegated tasks"],
 ]);
 
 export function why({ status, reason }) {

@@ -1,7 +1,8 @@
 // Reading a task's journal into its timeline: the end first, then live, and earlier parts on request.
 
-import { events, poll, refresh } from "./api.js";
+import { events, get, poll, refresh } from "./api.js";
 import { fill, h } from "./dom.js";
+import { hasEnded } from "./format.js";
 import { stepsOf, Timeline } from "./timeline.js";
 import { card, form } from "./widgets.js";
 
@@ -14,11 +15,20 @@ export function journalCard(latest, signal, onShown) {
   const holder = h("div");
   const earlier = form(loadEarlier, h("button", "Show earlier steps"));
   let [start, loaded, timeline] = [Math.max(total - TAIL_EVENTS, 0), [], null];
+  let stepsBefore = 0;
+
+  async function loadTail() {
+    const delegated = start ? get("tasks", { parent: id, limit: 1000 }, signal) : { items: [] };
+    const [tail, children] = await Promise.all([read(id, start, total - start, signal), delegated]);
+    // Steps are numbered backwards from the task's count, which takes in those of its children that have ended.
+    const theirs = children.items.reduce((sum, child) => sum + (hasEnded(child) ? child.usage.steps : 0), 0);
+    [loaded, stepsBefore] = [tail, start && usage.steps - theirs - stepsIn(tail)];
+    rebuild();
+    onShown();
+  }
 
   function rebuild() {
-    // Steps are numbered backwards from the count that the task had at `total` events.
-    const shown = loaded.filter(({ seq }) => seq <= total).reduce((sum, event) => sum + stepsOf(event), 0);
-    timeline = new Timeline(id, usage.steps - shown);
+    timeline = new Timeline(id, stepsBefore);
     for (const event of loaded) timeline.add(event);
     earlier.hidden = !start;
     fill(holder, timeline.element);
@@ -27,7 +37,7 @@ export function journalCard(latest, signal, onShown) {
   async function loadEarlier() {
     const after = Math.max(start - EARLIER_EVENTS, 0);
     const older = await read(id, after, start - after, signal);
-    [start, loaded] = [after, [...older, ...loaded]];
+    [start, loaded, stepsBefore] = [after, [...older, ...loaded], stepsBefore - stepsIn(older)];
     rebuild();
   }
 
@@ -53,12 +63,9 @@ export function journalCard(latest, signal, onShown) {
   }
 
   earlier.hidden = true;
-  poll(signal, 0.5, async () => {
-    if (!timeline) {
-      loaded = await read(id, start, total - start, signal);
-      rebuild();
-      onShown();
-    }
+  poll(signal, 0.5, async (recovered) => {
+    if (!timeline) await loadTail();
+    recovered();
     const { status, events: known } = latest();
     const active = ["queued", "running"].includes(status) && known >= start + loaded.length;
     if (!document.hidden && (active || known > start + loaded.length)) await follow();
@@ -69,5 +76,7 @@ export function journalCard(latest, signal, onShown) {
 export async function read(id, after, limit, signal) {
   const batches = [];
   for await (const batch of events(id, { after, limit }, signal)) batches.push(batch);
-  return batches.flat().slice(0, limit);
+  return batches.flat();
 }
+
+const stepsIn = (some) => some.reduce((sum, event) => sum + stepsOf(event), 0);

@@ -41,9 +41,8 @@ function route(event) {
     link.ariaCurrent = link.hash === `#/${path.split("/")[1] ?? ""}` ? "page" : null;
   }
   fill(main, page({ id, query: new URLSearchParams(search), signal: visit.signal }));
-  if (!event) return;
-  scrollTo(0, 0);
-  (main.querySelector("[autofocus]") ?? main).focus({ preventScroll: true });
+  if (event) scrollTo(0, 0);
+  (main.querySelector(".start-here") ?? (event && main))?.focus({ preventScroll: true });
 }
 
 function entitle() {

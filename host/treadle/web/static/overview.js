@@ -3,7 +3,7 @@
 import { get, poll, refresh } from "./api.js";
 import { chart } from "./chart.js";
 import { exact, h, show, sync } from "./dom.js";
-import { count, firstLine, number, usd, why } from "./format.js";
+import { firstLine, number, usd, why } from "./format.js";
 import { taskBrowser, taskRow } from "./tasks.js";
 import { badge, card, gauge, when } from "./widgets.js";
 
@@ -17,15 +17,16 @@ export function overviewPage({ query, signal }) {
 
   poll(signal, 4, async () => {
     const tasks = (status, limit) => get("tasks", { status, limit }, signal);
-    const [status, approvals, triggers, escalated, failed, active] = await Promise.all([
+    const [status, approvals, triggers, escalated, failed, active, queued] = await Promise.all([
       get("status", {}, signal),
       get("approvals", { limit: SHOWN }, signal),
       get("triggers", {}, signal),
       tasks("escalated", 25),
       tasks("failed", SHOWN + 1),
       tasks("running", 8),
+      tasks("queued", 20),
     ]);
-    const all = [...taskNeeds(approvals, escalated, failed), ...hostNeeds(status, triggers.items)];
+    const all = [...taskNeeds(approvals, escalated, failed), ...hostNeeds(status, triggers.items, queued.items)];
     sync(needs, all.length ? all : [{ calm: true }], needRow);
     show(standing, { spend: status.spend, tasks: status.tasks }, drawStanding);
     sync(running, active.items, taskRow);
@@ -33,7 +34,7 @@ export function overviewPage({ query, signal }) {
   });
 
   return [
-    h("h1.unseen-heading", "Overview"),
+    h("h1.offscreen", "Overview"),
     card("Needs you", needs),
     h("div.spend", card("Last 24 hours", standing), spendOverTime(signal)),
     runningCard,
@@ -62,10 +63,10 @@ function taskNeeds(approvals, escalated, failed) {
   ].filter(Boolean);
 }
 
-function hostNeeds({ servers, problems, sandbox, spend, tasks }, triggers) {
+function hostNeeds({ servers, problems, sandbox }, triggers, queued) {
   const problem = (title, detail, href) => ({ kind: "problem", title, detail, href });
   const broken = triggers.filter(({ error }) => error && !problems.includes(error));
-  const capped = spend.usd >= 0.95 * spend.daily_usd && spend.usd > 0;
+  const capped = queued.some(({ reason }) => reason === "daily_usd");
   return [
     ...servers.map(
       ({ name, status, error }) => status === "failed" && problem(`Server ${name} is down`, error, "#/servers"),
@@ -73,7 +74,7 @@ function hostNeeds({ servers, problems, sandbox, spend, tasks }, triggers) {
     ...broken.map(({ name, error }) => problem(`Trigger ${name}`, error, "#/triggers")),
     ...problems.map((text) => problem("The daemon reports a problem", text)),
     sandbox.enabled && sandbox.problem && problem("No sandbox, so every command asks first", sandbox.problem),
-    capped && problem("The daily cap is all but spent", `${count(tasks.queued, "task")} queued`, "#/agents"),
+    capped && problem("A daily cap is holding tasks back", "Raise daily_usd, or wait.", "#/tasks?status=queued"),
   ].filter(Boolean);
 }
 
@@ -100,7 +101,7 @@ function spendOverTime(signal) {
   const ranges = { 1: "24 hours", 7: "7 days", 30: "30 days" };
   const options = Object.entries(ranges).map(([value, words]) => h("option", { value }, words));
   const range = h("select", { "aria-label": "Period", onchange: refresh }, options);
-  const { element, draw } = chart("Spend", usd);
+  const { element, draw } = chart("Spent", usd);
   poll(signal, 15, async () => {
     const days = +range.value;
     const { by_hour } = await get("spend", { days: days + 1 }, signal); // One more, for the sake of time zones.

@@ -119,7 +119,7 @@ function drawAgent({ name, error, model, workspace, servers, concurrency, isolat
   return item(
     name,
     error && badge("error"),
-    dotted(tasksOf({ agent: name }), h("a", { href: `#/new?${new URLSearchParams({ agent: name })}` }, "Give it one")),
+    dotted(tasksOf({ agent: name }), h("a", { href: `#/new?${new URLSearchParams({ agent: name })}` }, "New task")),
     notice("bad", error),
     capGauge(cap),
     facts([

@@ -7,11 +7,7 @@ import { budgetFields, field, form, heading } from "./widgets.js";
 let draft = ""; // It outlives a look at another page.
 
 export function submitPage({ query, signal }) {
-  const prompt = h(
-    "textarea",
-    { rows: 8, required: true, autofocus: true, oninput: () => (draft = prompt.value) },
-    draft,
-  );
+  const prompt = h("textarea.start-here", { rows: 8, required: true, oninput: () => (draft = prompt.value) }, draft);
   const [agent, model, budget] = [h("select", { onchange: hint }), h("input", { maxlength: 200 }), budgetFields()];
   let [agents, sent, key] = [[], null, null];
 

@@ -4,13 +4,12 @@ import { get, poll, post } from "./api.js";
 import { approvalCard } from "./approvals.js";
 import { costCards } from "./costs.js";
 import { fill, h, show, sync } from "./dom.js";
-import { firstLine, why } from "./format.js";
+import { firstLine, hasEnded, why } from "./format.js";
 import { journalCard, read } from "./journal.js";
 import { markdown } from "./markdown.js";
 import { taskRow } from "./tasks.js";
 import { badge, budgetFields, card, dotted, empty, facts, field, form, heading, taskLink, when } from "./widgets.js";
 
-const ENDED = ["done", "failed", "cancelled", "escalated"];
 const PROMPT_PREVIEW = 500;
 
 export function taskPage({ id, signal }) {
@@ -43,14 +42,17 @@ function layOut(page, latest, signal) {
     h("div.columns", h("div.stack", left), h("div.stack", costs.elements, card("Details", about))),
   );
   childCard.hidden = true;
+  const message = h("textarea", { rows: 2 }); // What is typed stays when the task's status changes the form.
   let [seen, busyChildren] = [0, false];
 
   return async (task) => {
     const { id, status, reason, result, verified } = task;
-    const stage = ENDED.includes(status) ? status : "active";
+    const stage = hasEnded(task) ? status : "active";
     show(head, { ...task, usage: null, events: null, updated_at: null }, drawHead);
     show(outcome, (result || status === "failed") && { status, reason, result, verified }, drawOutcome);
-    show(next, !(task.parent && stage !== "active") && [stage, stage !== "active" && task.events], () => goOn(task));
+    show(next, !(task.parent && stage !== "active") && [stage, stage !== "active" && task.events], () =>
+      goOn(task, message),
+    );
     show(about, task, drawDetails);
     cancel.hidden = stage !== "active" && stage !== "escalated";
     page.classList.toggle("waiting", status === "waiting");
@@ -63,7 +65,7 @@ function layOut(page, latest, signal) {
     sync(approvals, asked.items, (approval) => approvalCard(approval).element);
     sync(children, delegated.items.toReversed(), taskRow);
     childCard.hidden = !delegated.items.length;
-    [seen, busyChildren] = [task.events, delegated.items.some((child) => !ENDED.includes(child.status))];
+    [seen, busyChildren] = [task.events, delegated.items.some((child) => !hasEnded(child))];
   };
 }
 
@@ -117,13 +119,13 @@ function cancelForm(id) {
 }
 
 /** A follow-up to a task that is done, a resumption of one that stopped short, or a word to one that is under way. */
-function goOn(task) {
-  const [done, active] = [task.status === "done", !ENDED.includes(task.status)];
+function goOn(task, message) {
+  const [done, active] = [task.status === "done", !hasEnded(task)];
   const spent = task.status === "escalated" && Object.hasOwn(task.budget, task.reason) && task.reason;
   const doubled = spent && (spent === "usd" ? task.budget.usd * 2 || 1 : Math.ceil(task.budget[spent] * 2));
   const budget = budgetFields(spent ? { [spent]: doubled } : {});
   budget.hint(task.budget);
-  const message = h("textarea", { rows: 2, required: done });
+  message.required = done;
   const [title, action] = done
     ? ["Follow up", "Send"]
     : active
@@ -139,6 +141,11 @@ function goOn(task) {
     h("fieldset", h("legend", "New totals, counting what is already spent"), budget.element),
     h("div.actions", h("button.primary", action)),
   );
-  const details = h("details.card", { open: !done && !active }, h("summary", title), h("div.body", element));
+  const details = h(
+    "details.card",
+    { open: Boolean(message.value) || (!done && !active) },
+    h("summary", title),
+    h("div.body", element),
+  );
   return details;
 }

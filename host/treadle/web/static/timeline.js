@@ -12,8 +12,7 @@ const CUTS = { crash: "The daemon died here", shutdown: "The daemon was stopped 
 const STOPS = { done: ["good", "Done"], failed: ["bad", "Failed"], escalated: ["warn", "Escalated"] };
 const MAX_PROGRESS = 4000;
 
-/** How many steps of the budget an event used. A child's count as its parent's. */
-export const stepsOf = (event) => event.charge?.steps ?? (event.type === "child_ended" ? event.steps : 0);
+export const stepsOf = (event) => event.charge?.steps ?? 0;
 
 export class Timeline {
   #calls = new Map();
@@ -55,7 +54,7 @@ export class Timeline {
     approval_requested: (event) => {
       this.#call(event).update({ state: "waiting", preview: !event.input && event.preview });
       const review = h("button.link.review", { onclick: () => scrollTo(0, 0) }, "Review");
-      this.#note(event, "warn", ["Asked about ", h("code", exact(event.tool)), ": ", event.reason, " ", review]);
+      this.#note(event, "warn", ["Asked about ", h("code", exact(event.tool)), ` (${event.reason}) `, review]);
     },
     approval_decided: (event) => {
       const [tone, words] = DECISIONS[event.decision];
@@ -78,7 +77,7 @@ export class Timeline {
       const [tone, verdict] = event.ok ? ["good", "succeeded"] : ["bad", "failed"];
       this.#note(event, tone, `The ${event.name} command ${verdict}`, event.output);
     },
-    held: (event) => event.reason && this.#note(event, "plain", `Back in the queue: ${why(event)}`),
+    held: (event) => event.reason && this.#note(event, "plain", why(event)),
     run_cut: (event) => this.#note(event, "warn", CUTS[event.why]),
     cancel_requested: (event) => this.#note(event, "plain", "Asked to cancel"),
     resumed: (event) => {
