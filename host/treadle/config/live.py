@@ -43,16 +43,25 @@ class LiveConfig:
         return text
 
     async def watch(self) -> None:
+        stop = anyio.Event()
+        async with anyio.create_task_group() as group:
+            group.start_soon(self._watch, stop)
+            try:
+                await anyio.sleep_forever()
+            finally:
+                stop.set()  # Cancellation alone would wait for the watcher's thread to time out.
+
+    async def _watch(self, stop: anyio.Event) -> None:
         from watchfiles import awatch
 
-        while True:
+        while not stop.is_set():
             # The watch is for promptness. Comparing the files also catches what it cannot see: a folder that is
             # made or replaced later, and a link whose target changes.
             folders = [path for path in (self.folder, *(self.folder / name for name in SUBFOLDERS)) if path.is_dir()]
             try:
                 async for _ in awatch(
                     *folders, recursive=False, watch_filter=None, debounce=400, step=100,
-                    rust_timeout=RECHECK_MS, yield_on_timeout=True,
+                    rust_timeout=RECHECK_MS, yield_on_timeout=True, stop_event=stop,
                 ):  # fmt: skip
                     if self.refresh():
                         break

@@ -23,6 +23,7 @@ SECRET_NAME = re.compile(
 )
 PASSWORD = re.compile(r"://[^/:@\s]*:([^/@\s]+)@|\bpassword=([^&\s]+)")  # in a URL or a connection string
 OPEN_TABLES = {"headers", "env", "providers", "models"}  # whose keys are the user's own words
+NO_CONTROLS = r"^[^\x00-\x1f]*$"
 MAX_DEPTH = 64
 
 
@@ -79,6 +80,8 @@ def explain(model: type[BaseModel], fault: ErrorDetails) -> str:
             return f"unknown key {place}. If you mean the top-level {key}, move it above the first [table]."
         return f"unknown key {place}. The keys there are: {', '.join(known)}."
     plain = {"tuple_type": 'should be a list, such as ["a", "b"]', "model_type": "should be a table"}
+    if fault.get("ctx", {}).get("pattern") == NO_CONTROLS:
+        return f"{place}: should hold no control character."
     message = plain.get(fault["type"]) or fault["msg"].removeprefix("Value error, ").removeprefix("Input ")
     return f"{place}: {message.rstrip('.')}.".removeprefix(": ")
 

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, ConfigDict, Field, JsonValue
 
+from treadle.config.parsing import NO_CONTROLS
 from treadle.core.budget import Count, Dollars, Seconds
 from treadle.core.values import Json, Setting
 from treadle.errors import TooLarge
@@ -23,7 +24,7 @@ def _prompt(text: str) -> str:
 
 
 Prompt = Annotated[str, Field(min_length=1), AfterValidator(_prompt)]
-Name = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f]*$")]
+Name = Annotated[str, Field(min_length=1, max_length=200, pattern=NO_CONTROLS)]
 
 
 class _Request(Setting):
