@@ -1,0 +1,174 @@
+"""What the daemon holds and how it answers: idle, crowded, with a full store, a huge result, and over a soak.
+
+load.py [crowd] [idle] [stored] [client] [latency] [huge] [soak]
+"""
+
+from __future__ import annotations
+
+import resource
+import statistics
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+from instant_model import InstantModel
+from rig import ROOMY, World, cpu_seconds, family, memory_mb, scratch, wait_until_idle
+
+
+def crowd(tasks: int = 1000, steps: int = 5, delay: float = 2.0) -> None:
+    with InstantModel(steps, delay) as model, scratch(model.url) as world:
+        pid = world.serve().pid
+        began, cpu = time.monotonic(), cpu_seconds(pid)
+        submit_all(world, tasks)
+        wait_until_idle(world)
+        wall, cpu, latency = time.monotonic() - began, cpu_seconds(pid) - cpu, (steps + 1) * delay
+        print(
+            f"{done(world)} of {tasks} tasks done in {wall:.1f} s: {wall / max(cpu, latency):.2f} times the greater of"
+            f" CPU ({cpu:.1f} s) and latency ({latency:.0f} s); peak {memory_mb(pid, peak=True):.0f} MB"
+        )
+
+
+def idle() -> None:
+    with InstantModel(1) as model, scratch(model.url, toml="", stub=False) as world:
+        model.call = lambda step: ("fs__list", {})
+        pid = world.serve().pid
+        print("Idle, before any task:", idle_cost(pid))
+        world.wait(world.post())
+        time.sleep(70)  # The fs server stops after a minute unused.
+        print("Idle, after a task that used a built-in server:", idle_cost(pid))
+
+
+def stored() -> None:
+    for parked, finished in ((1, 1), (10_000, 100_000)):
+        with InstantModel(1) as model, scratch(model.url) as world:
+            daemon = world.serve()
+            copies = {world.wait(world.post())["id"]: finished - 1}
+            model.call = lambda step: ("effect", {"key": "k"})
+            copies[world.wait(world.post())["id"]] = parked - 1
+            for task_id, count in copies.items():
+                multiply(world, task_id, count)
+            starts = []
+            for _ in range(3):
+                daemon.terminate()
+                daemon.wait()
+                began = time.monotonic()
+                daemon = world.serve()
+                starts.append(time.monotonic() - began)
+            cost = idle_cost(daemon.pid)
+            listing = median_ms(lambda world=world: world.api.get("/v1/tasks?limit=2").raise_for_status())
+            print(
+                f"{parked} parked, {finished} finished: start {statistics.median(starts):.2f} s, list {listing:.1f} ms,"
+                f" submit {median_ms(world.post, pause=0.1):.1f} ms; idle {cost}"
+            )
+
+
+def client() -> None:
+    def cpu(run: Callable[[], object]) -> float:
+        def once() -> float:
+            before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+            run()
+            return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+
+        return statistics.median(once() for _ in range(5))
+
+    with InstantModel(0) as model, scratch(model.url) as world:
+        world.serve()
+        imports = cpu(lambda: subprocess.run([sys.executable, "-c", "import anthropic, mcp"], check=True))
+        for command in (["submit", "Task."], ["list"], ["--help"]):
+            seconds = cpu(lambda command=command: world.cli(*command).check_returncode())
+            print(f"treadle {command[0]}: {seconds:.2f} s CPU, {seconds / imports:.2f} of the imports' {imports:.2f} s")
+
+
+def latency() -> None:
+    with InstantModel(0) as model, scratch(model.url) as world:
+        world.serve()
+        arrived = threading.Semaphore(0)
+        model.on_request = arrived.release
+        print(f"Submit to first request: {median_ms(lambda: (world.post(), arrived.acquire()), 0.05):.1f} ms")
+
+
+def huge() -> None:
+    for megabytes in (60, 200):
+        with InstantModel(1) as model, scratch(model.url) as world:
+            pid = world.serve().pid
+            world.wait(world.post())
+            model.call = lambda step, megabytes=megabytes: ("big", {"megabytes": megabytes})
+            before, began, slowest = memory_mb(pid), time.monotonic(), 0.0
+            task = world.post()
+            while task["status"] in ("queued", "running"):
+                asked = time.monotonic()
+                task = world.show(task)
+                slowest = max(slowest, time.monotonic() - asked)
+                time.sleep(0.01)
+            took, outcome = time.monotonic() - began, "an error" if world.results(task)[0]["is_error"] else "clipped"
+            time.sleep(12)
+            print(
+                f"{megabytes} MB result: {outcome} in {took:.1f} s; slowest API answer {slowest * 1000:.0f} ms;"
+                f" MB before {before:.0f}, at peak {memory_mb(pid, peak=True):.0f}, after {memory_mb(pid):.0f}"
+            )
+
+
+def soak() -> None:
+    with InstantModel(1) as model, scratch(model.url, ROOMY.replace("concurrency = 1000", "")) as world:
+        pid = world.serve().pid
+        for _ in range(10):
+            submit_all(world, 2000)
+            wait_until_idle(world)
+            print(
+                f"{done(world)} done: {memory_mb(pid):.1f} MB, {psutil.Process(pid).num_fds()} descriptors", flush=True
+            )
+
+
+def submit_all(world: World, tasks: int) -> None:
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(world.post, (f"Task {number}." for number in range(tasks))))
+
+
+def done(world: World) -> int:
+    return world.sql("SELECT COUNT(*) FROM tasks WHERE status = 'done'")[0][0]
+
+
+def idle_cost(pid: int, seconds: float = 30) -> str:
+    time.sleep(3)
+    pids = family(pid)
+    before = sum(map(cpu_seconds, pids))
+    time.sleep(seconds)
+    share = (sum(map(cpu_seconds, pids)) - before) / seconds
+    return f"{share:.2%} of a core, {sum(map(memory_mb, pids)):.0f} MB in {len(pids)} processes"
+
+
+def median_ms(action: Callable[[], object], pause: float = 0.0) -> float:
+    times = []
+    for _ in range(51):
+        began = time.monotonic()
+        action()
+        times.append(1000 * (time.monotonic() - began))
+        time.sleep(pause)
+    return statistics.median(times)
+
+
+def multiply(world: World, task_id: str, copies: int) -> None:
+    """Copies of a real task's row and approval, and of its journal less the long system prompt and tools."""
+    ((original, last),) = world.sql("SELECT n, (SELECT MAX(n) FROM tasks) FROM tasks WHERE id = ?", task_id)
+    columns = ", ".join(row[1] for row in world.sql("PRAGMA table_info(tasks)") if row[1] not in ("n", "id"))
+    counter = f"WITH RECURSIVE copy(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM copy WHERE i < {copies})"
+    fresh, new = "lower(hex(randomblob(8)))", f"tasks t WHERE t.n > {last}"
+    for statement in (
+        f"{counter} INSERT INTO tasks (id, {columns}) SELECT {fresh}, {columns} FROM copy, tasks WHERE n = {original}",
+        f"INSERT INTO events SELECT t.n, e.seq, body FROM events e, {new} AND task = {original} AND length(body) < 999",
+        f"INSERT INTO approvals (id, task_id, request, created_at) SELECT {fresh}, t.id, request, a.created_at"
+        f" FROM approvals a, {new} AND a.task_id = '{task_id}'",
+    ):
+        if copies:
+            world.sql(statement)
+
+
+if __name__ == "__main__":
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    for part in (crowd, idle, stored, client, latency, huge, soak):
+        if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
+            part()
