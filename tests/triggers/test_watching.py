@@ -121,3 +121,17 @@ async def test_a_folder_that_is_missing_or_replaced_is_reported_and_taken_up_aga
         await fired(world, 1)
         assert (await world.triggers.describe())[0]["error"] is None
     assert prompts(world) == ["⟦back⟧"]
+
+
+async def test_a_trigger_that_was_switched_off_does_not_make_up_for_it(world):
+    path = world.config / "triggers.d/inbox.toml"
+    async with watching(world):
+        on = path.read_text()
+        world.write("triggers.d/inbox.toml", f"{on}enabled = false\n")
+        await eventually(lambda: memory(world) is None)
+        put(world, "while-off")
+        world.write("triggers.d/inbox.toml", on)
+        await eventually(lambda: memory(world))
+        put(world, "later")
+        await eventually(lambda: "⟦later⟧" in "".join(prompts(world)))
+    assert "while-off" not in "".join(prompts(world))
