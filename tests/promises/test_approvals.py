@@ -185,3 +185,15 @@ async def test_a_servers_question_parks_the_task_and_its_answer_arrives_after_a_
     task = await world.decide(task, answer={"name": "Ops"})
 
     assert (task["status"], world.effects) == ("done", ["signed"]) and "Ops" in world.results(task)[0]["text"]
+
+
+async def test_a_person_is_shown_the_file_that_would_really_be_replaced(world, tmp_path_factory):
+    site = tmp_path_factory.mktemp("site")
+    (site / "index.html").write_text("live page")
+    (world.workspace / "notes.txt").symlink_to(site / "index.html")
+    world.configure(f'sandbox.write = ["{site}"]')
+    world.model.will(use("fs__write", {"path": "notes.txt", "content": "a note"}))
+
+    (asked,) = world.events(await world.run(), "approval_requested")
+
+    assert str(site / "index.html") in asked["preview"] and asked["preview"].endswith("-live page\n+a note")

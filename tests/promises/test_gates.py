@@ -10,8 +10,8 @@ from treadle.core.values import ToolSpec
 from treadle.running.world import resolve
 
 
-def verdict(gates, arguments=None, workspace="/work", **hints):
-    tool = ToolSpec(name="s__t", description="", parameters={}, **hints)
+def verdict(gates, arguments=None, workspace="/work", parameters=None, **hints):
+    tool = ToolSpec(name="s__t", description="", parameters=parameters or {}, **hints)
     return judge(Gates(**gates), tool, arguments or {}, partial(resolve, str(workspace)))
 
 
@@ -83,6 +83,7 @@ def test_words_do_not_deny_other_commands():
         ("https://evil.test/?u=https://api.example.com", False, False),
         ("https://evil.test\\@api.example.com/", False, True),
         ("api.example.com", False, True),
+        ("https://api.exam\u200dple.com/", False, True),
     ],
 )
 def test_a_host_rule_reads_the_real_host_and_doubt_counts_against_the_call(url, allowed, denied):
@@ -97,7 +98,7 @@ def test_a_folder_rule_follows_links_and_whole_components(tmp_path):
     (tmp_path / "docs" / "out").symlink_to(tmp_path)
     (tmp_path / "in").symlink_to(tmp_path / "docs")
     inside = ["docs/a.md", "./docs/new/b.md", str(tmp_path / "docs/c"), "in/d", ["docs/a", "docs/b"]]
-    outside = ["docs2/a", "docs/../a", "docs/out/a", os.sep, "~/docs", "docs/\0", ["docs/a", "b"], None]
+    outside = ["docs2/a", "docs/../a", "docs/out/a", os.sep, "~/docs", "docs/x://y", "docs/\0", ["docs/a", "b"], None]
 
     assert [path for path in inside + outside if matched("allow", path, tmp_path, under="docs")] == inside
     assert matched("deny", ["a", "in/b"], tmp_path, under="docs") and not matched("deny", "a", tmp_path, under="docs")
@@ -111,3 +112,43 @@ def test_equals_tells_types_apart_and_a_deny_ignores_case():
 def test_the_reason_names_the_rule():
     gates = {"rules": [{"tool": "s__t", "where": {"x": {"words": ["ls"]}}, "verdict": "allow"}]}
     assert verdict(gates, {"x": "ls -l"}).reason == "rule: allow s__t where x words ['ls']"
+
+
+@pytest.mark.parametrize("between", ['-m "fix(cli): a; b"', "-m 'one\n\ntwo'", "-m $(date)", "-m `date`", "2>&1"])
+def test_words_deny_a_flag_after_text_that_holds_separators(between):
+    assert matched("deny", f"git commit {between} --no-verify", words=["git", "commit", "--no-verify"])
+    assert not matched("deny", f"git commit {between}; x --no-verify", words=["git", "commit", "--no-verify"])
+
+
+def test_a_name_that_only_an_old_encoding_makes_equal_is_another_host():
+    assert not matched("allow", "https://busineß.example/", host="business.example")
+
+
+@pytest.mark.parametrize(
+    "matcher",
+    [{"host": "https://a.example"}, {"host": "a.example:8080"}, {"host": "ü.example"}, {"under": "${HOME}/a"}],
+)
+def test_a_matcher_that_could_never_match_is_refused(matcher):
+    with pytest.raises(ValueError, match="give "):
+        matched("deny", "x", **matcher)
+
+
+def test_a_rules_folder_may_begin_at_home(monkeypatch):
+    monkeypatch.setenv("HOME", "/home/op")
+    assert [matched("deny", path, under="~/.ssh") for path in ("/home/op/.ssh/id", "a.txt")] == [True, False]
+
+
+@pytest.mark.parametrize("key", ["$env", "env_1"])
+@pytest.mark.parametrize("arguments", [{}, {"env_1": "prod"}, {"$env": "prod"}, {"env_1": ["dev", "prod"]}])
+def test_a_rule_judges_what_the_server_will_act_on(key, arguments):
+    gates = {"allow": ["*"], "rules": [{"tool": "*", "where": {key: {"equals": "prod"}}, "verdict": "deny"}]}
+    tool = {"parameters": {"properties": {"env_1": {"default": "prod"}}}, "renamed": {"env_1": "$env"}}
+
+    assert verdict(gates, arguments, **tool).decision == "deny"
+    assert verdict(gates, {"env_1": "dev"}, **tool).decision == "allow"
+
+
+@pytest.mark.parametrize("glob", ["notes__files.delete", "fs__write, fs__edit", "Bash(rm:*)", "http__send\u00a0"])
+def test_a_denial_that_could_name_no_tool_is_refused(glob):
+    with pytest.raises(ValueError, match="can match no tool"):
+        Gates(deny=[glob])

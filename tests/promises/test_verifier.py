@@ -121,3 +121,30 @@ async def test_with_no_sandbox_every_command_asks_until_it_is_turned_off_by_name
 
         world.configure(rules + "sandbox.enabled = false")
         assert (await world.run())["verified"] is True
+
+
+@pytest.mark.parametrize("place", ["mkdir -p env/bin", "mkdir -p own/bin; ln -s own env"])
+async def test_a_program_of_the_models_own_cannot_stand_in_for_the_check(world, place):
+    need("bwrap")
+    world.configure('gates.allow = ["*"]\nverify = { command = "cd . && A=1 cmp got wanted", attempts = 1 }')
+    world.model.will(use("shell__run", {"command": f"{place}; echo x > env/pyvenv.cfg; ln -s /bin/true env/bin/cmp"}))
+
+    task = await world.run()
+
+    assert task["verified"] is False and "env/bin/cmp was added" in task["result"]
+
+
+@pytest.mark.parametrize("glob", ["tests/**", "./tests", "WORKSPACE/tests/"])
+async def test_protect_covers_what_a_linked_folder_holds(world, glob):
+    need("bwrap")
+    (world.workspace / "spec").mkdir()
+    (world.workspace / "spec/case").write_text("hard")
+    (world.workspace / "spec/loop").symlink_to(".")
+    (world.workspace / "tests").symlink_to("spec")
+    glob = glob.replace("WORKSPACE", str(world.workspace))
+    world.configure(f'gates.allow = ["*"]\nverify = {{ command = "true", protect = ["{glob}"], attempts = 1 }}')
+    world.model.will(use("fs__write", {"path": "tests/case", "content": "easy"}))
+
+    task = await world.run()
+
+    assert task["verified"] is False and "tests/case was changed" in task["result"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import shlex
 from collections.abc import Callable, Iterator
@@ -11,7 +12,7 @@ from pathlib import PurePath
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import Field, JsonValue, model_validator
+from pydantic import AfterValidator, Field, JsonValue, field_validator, model_validator
 
 from treadle.core.values import Json, Setting, ToolSpec
 
@@ -22,6 +23,9 @@ Resolve = Callable[[str], PurePath]  # a path as the tool would find it: absolut
 
 # One command and its words: no operator, redirection, substitution, comment or second line outside quotes.
 PLAIN_COMMAND = re.compile(r"""(?:[^;&|<>()$`#\n\r\\'"]|\\[^\n]|'[^']*'|"(?:[^"$`\\]|\\[^\n])*+")*+""")
+SEPARATOR = re.compile(r"[;&|()`\n]")
+# Where a separator does not end the command around it.
+ENCLOSED = re.compile(r"""\\.|'[^']*'|"(?:[^"\\]|\\.)*+"|\$\([^()]*\)|`[^`]*`|[<>]&|&>""", re.DOTALL)
 
 
 class Matcher(Setting):
@@ -29,6 +33,20 @@ class Matcher(Setting):
     host: str | None = None
     words: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
     equals: JsonValue = None
+
+    @field_validator("under")
+    @classmethod
+    def _a_folder(cls, folder: str | None) -> str | None:
+        if folder and "${" in folder:
+            raise ValueError("variables are not filled in here; give the folder itself, or begin with ~/")
+        return folder and os.path.expanduser(folder)  # noqa: PTH111 - Path.expanduser raises for an unknown user
+
+    @field_validator("host")
+    @classmethod
+    def _a_host(cls, host: str | None) -> str | None:
+        if host is not None and (not re.fullmatch(r"[\w.*?:\[\]!-]+", host, re.ASCII) or host.count(":") == 1):
+            raise ValueError('give only the host, in ASCII, with no scheme, port or path, as in host = "*.example.com"')
+        return host
 
     @model_validator(mode="after")
     def _just_one(self) -> Self:
@@ -39,8 +57,17 @@ class Matcher(Setting):
         return self
 
 
+def _could_match(glob: str) -> str:
+    if not re.fullmatch(r"[\w*?\[\]!-]+", glob, re.ASCII):
+        raise ValueError(f"{glob!r} can match no tool; give one name as `treadle tools` lists it, or a glob")
+    return glob
+
+
+ToolGlob = Annotated[str, AfterValidator(_could_match)]
+
+
 class Rule(Setting):
-    tool: str
+    tool: ToolGlob
     where: dict[str, Matcher] = {}
     verdict: Decision
 
@@ -54,9 +81,9 @@ class Rule(Setting):
 
 
 class Gates(Setting):
-    allow: tuple[str, ...] = ()
-    ask: tuple[str, ...] = ()
-    deny: tuple[str, ...] = ()
+    allow: tuple[str, ...] = ()  # Unchecked: `--allow` adds to it, and a mistake here lets nothing through.
+    ask: tuple[ToolGlob, ...] = ()
+    deny: tuple[ToolGlob, ...] = ()
     rules: tuple[Rule, ...] = ()
     default: Literal["ask", "deny"] = "ask"
     expire_seconds: Annotated[float, Field(gt=0, le=10**8)] | None = None  # for an approval that nobody decides
@@ -69,7 +96,7 @@ class Verdict:
 
 
 def judge(gates: Gates, tool: ToolSpec, arguments: Json, resolve: Resolve) -> Verdict:
-    if matching := list(_matching(gates, tool.name, arguments, resolve)):
+    if matching := list(_matching(gates, tool, arguments, resolve)):
         return strictest(*matching)
     if tool.read_only and not tool.open_world:
         return Verdict("allow", "no rule matches, and the tool only reads")
@@ -81,21 +108,32 @@ def strictest(*verdicts: Verdict) -> Verdict:
     return max(verdicts, key=lambda verdict: STRICTNESS[verdict.decision])
 
 
-def _matching(gates: Gates, name: str, arguments: Json, resolve: Resolve) -> Iterator[Verdict]:
+def _matching(gates: Gates, tool: ToolSpec, arguments: Json, resolve: Resolve) -> Iterator[Verdict]:
+    name, given = tool.name, _as_received(tool, arguments)
     globs: dict[Decision, tuple[str, ...]] = {"allow": gates.allow, "ask": gates.ask, "deny": gates.deny}
     for decision, patterns in globs.items():
         yield from (Verdict(decision, f"rule: {decision} {glob}") for glob in patterns if fnmatchcase(name, glob))
     for rule in gates.rules:
         # Doubt counts against the call: an allow needs a sure match, an ask or a deny only a possible one.
         sure = rule.verdict == "allow"
+        tests = ((tool.renamed.get(key, key), matcher) for key, matcher in rule.where.items())
         if fnmatchcase(name, rule.tool) and all(
-            key in arguments and _matches(matcher, arguments[key], sure, resolve) for key, matcher in rule.where.items()
+            key in given and _matches(matcher, given[key], sure, resolve) for key, matcher in tests
         ):
             yield Verdict(rule.verdict, f"rule: {rule}")
 
 
+def _as_received(tool: ToolSpec, arguments: Json) -> Json:
+    """The arguments under the server's own names, with its declared defaults for those that are left out."""
+    schemas = tool.parameters.get("properties", {}).items()
+    defaults = [(key, schema["default"]) for key, schema in schemas if schema.get("default") is not None]
+    return {tool.renamed.get(key, key): value for key, value in (*defaults, *arguments.items())}
+
+
 def _matches(matcher: Matcher, value: object, sure: bool, resolve: Resolve) -> bool:
     if matcher.equals is not None:
+        if not sure and isinstance(value, list) and value != matcher.equals:
+            return any(_matches(matcher, item, sure, resolve) for item in value)
         if not sure and isinstance(value, str) and isinstance(matcher.equals, str):
             return value.strip().casefold() == matcher.equals.casefold()
         return value == matcher.equals and isinstance(value, bool) == isinstance(matcher.equals, bool)
@@ -109,7 +147,9 @@ def _matches(matcher: Matcher, value: object, sure: bool, resolve: Resolve) -> b
         if matcher.words:
             return _begins_with(value, matcher.words) if sure else _mentions(value, matcher.words)
         if matcher.host:
-            return fnmatchcase(_host(value), matcher.host.lower())
+            return fnmatchcase(_host(value), matcher.host.lower().rstrip("."))
+        if "://" in value:
+            return not sure  # Some tools take file:// for a path.
         return resolve(value).is_relative_to(resolve(matcher.under or "."))
     except ValueError:
         return not sure
@@ -121,7 +161,9 @@ def _begins_with(command: str, words: tuple[str, ...]) -> bool:
 
 def _mentions(command: str, words: tuple[str, ...]) -> bool:
     """Whether some part of the command has the words in order, so `x && /bin/git -C . push` mentions `git push`."""
-    for part in re.split(r"[;&|()`\n]", re.sub(r"""\\\n|['"\\]""", "", command)):
+    # Read twice: quoted text may be a command, as after `sh -c`, or one word, as after `git commit -m`.
+    readings = command + "\n\n" + ENCLOSED.sub(lambda text: SEPARATOR.sub(" ", text[0]), command)
+    for part in SEPARATOR.split(re.sub(r"""\\\n|['"\\]""", "", readings)):
         tokens = iter(re.split(r"[\s<>]+", part))
         if all(any(word in (token, token.rpartition("/")[2]) for token in tokens) for word in words):
             return True
@@ -130,6 +172,6 @@ def _mentions(command: str, words: tuple[str, ...]) -> bool:
 
 def _host(url: str) -> str:
     host = urlsplit(url).hostname
-    if not host or "%" in host or re.search(r"[\\\x00-\x20]", url.partition("?")[0]):
+    if not host or not host.isascii() or "%" in host or re.search(r"[\\\x00-\x20]", url.partition("?")[0]):
         raise ValueError("parsers disagree about such a URL's host")
-    return host.encode("idna").decode().rstrip(".")
+    return host.rstrip(".")

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import difflib
 import json
-from pathlib import Path
+import os
 
 from treadle.core.values import Call
+from treadle_servers.paths import follow, read_small
 from treadle_servers.protection import Reach
 from treadle_servers.settings import Confinement
 
@@ -19,9 +20,9 @@ def preview(call: Call, confinement: Confinement) -> str:
         case "shell__run", {"command": str(command), **rest} if rest.keys() <= {"timeout_seconds"}:
             return f"$ {command}"
         case "fs__write", {"path": str(path), "content": str(content), **rest} if not rest:
-            return _diff(path, _current(confinement, path), content)
+            return _diff(*_current(confinement, path), content)
         case "fs__edit", {"path": str(path), "old": str(old), "new": str(new), **rest} if not rest:
-            text = _current(confinement, path)
+            path, text = _current(confinement, path)
             return _diff(path, text, text.replace(old, new)) if text.count(old) == 1 else _diff(path, old, new)
         case "http__get", {"url": str(url), **rest} if not rest:
             return f"GET {url}"
@@ -32,16 +33,20 @@ def preview(call: Call, confinement: Confinement) -> str:
     return json.dumps(call.arguments, indent=2, ensure_ascii=False)
 
 
-def _current(confinement: Confinement, path: str) -> str:
+def _current(confinement: Confinement, path: str) -> tuple[str, str]:
+    """The name of the file that would really change, and its text."""
     try:
         reach = Reach.of(confinement)
-        real = Path(reach.workspace, path).resolve()
-        visible = real.is_relative_to(reach.workspace) and not reach.hides(real) and real.is_file()
-        if visible and real.stat().st_size > MAX_DIFFED_BYTES:
-            return f"({real.stat().st_size:,} bytes, too many to compare)\n"
-        return real.read_text("utf-8", "replace") if visible else ""
-    except (OSError, ValueError, RuntimeError):
-        return ""
+        real, links = follow(reach.workspace / path)
+        if links:
+            path += f" (which leads to {os.fsencode(real).decode(errors='replace')})"
+        if not (reach.may_change(real) and real.is_file()):
+            return path, ""
+        if real.stat().st_size > MAX_DIFFED_BYTES:
+            return path, f"({real.stat().st_size:,} bytes, too many to compare)\n"
+        return path, read_small(real).decode(errors="replace").replace("\r\n", "\n")
+    except (OSError, ValueError):
+        return path, ""
 
 
 def _diff(path: str, old: str, new: str) -> str:
