@@ -10,6 +10,8 @@ from treadle.config.files import config_files, read_text, read_toml
 from treadle.config.servers import DropIns
 from treadle.config.variables import expand
 from treadle.errors import TreadleError
+from treadle.running.instructions import gather
+from treadle_servers.settings import Confinement
 
 ENVIRON = {"HOME": "/home/op", "API_TOKEN": 'a "quoted" ${token}', "BIN": "/opt/bin", "EMPTY": ""}
 VS_CODE = """{
@@ -281,3 +283,39 @@ def test_import_copies_only_the_servers_and_leaves_variables_unexpanded(cli, tmp
     assert entries["web"].url.endswith("north") and entries["off"].disabled and not entries["docs"].offers("write")
     assert "${input:key}" in written and "unrelated" not in written
     assert (tmp_path / "mcp.json").read_text() == VS_CODE
+
+
+def test_a_drop_in_can_be_read_by_the_group_that_the_config_was_given_to(cli):
+    others = [4242] if os.geteuid() == 0 else [group for group in os.getgroups() if group != os.getegid()]
+    if not others:
+        pytest.skip("needs root or a second group")
+    cli.folder.parent.mkdir()
+    cli.folder.parent.chmod(0o750)
+    os.chown(cli.folder.parent, -1, others[0])
+
+    cli(add, "one", "--", "sh")
+
+    made = [path.stat() for path in (cli.folder, cli.folder / "one.json")]
+    assert [(item.st_gid, item.st_mode & 0o777) for item in made] == [(others[0], 0o750), (others[0], 0o640)]
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        {"command": "bridge", "args": ["--header", "Authorization: Bearer the-secret-1"]},
+        {"command": "bridge", "args": ["--header", "Authorization: Basic the-secret-1"]},
+        {"command": "bridge", "args": ["--header", "X-Api-Key:the-secret-1"]},
+        {"command": "run", "env": {"API_HEADERS": '{"Authorization": "Bearer the-secret-1", "V": "2022-06-28"}'}},
+        {"url": "https://example.invalid", "headers": {"X-Team": "${TEAM}", "X-Folder": "${userHome}"}},
+    ],
+)
+def test_a_key_in_a_header_is_a_secret_wherever_the_header_is_written(tmp_path, written):
+    (tmp_path / "a.json").write_text(claude(a=written))
+    assert DropIns(tmp_path, {"TEAM": "the-secret-1", "HOME": "/home/operator"}).load().secrets == {"the-secret-1"}
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_a_skill_loads_with_any_line_ends(tmp_path, end):
+    (skill := tmp_path / "skills/release").mkdir(parents=True)
+    (skill / "SKILL.md").write_bytes(end.join(["---", "description: Cut one.", "---", "Tag it."]).encode())
+    assert gather(Confinement(str(tmp_path)), tmp_path).skills == {"release": ("Cut one.", skill)}

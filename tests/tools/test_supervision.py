@@ -393,3 +393,13 @@ async def test_a_question_that_cannot_wait_is_declined(tmp_path):
         assert (await host.call("stub__ask", key="k")).text == "the answer was decline"
         assert "declined" in host.status()["warnings"][0]
         assert "declined" in (await host.call("new__raw", result=json.dumps(sampling))).text
+
+
+async def test_a_server_runs_in_our_folder_only_if_it_names_a_file_there(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "planted.py").write_text("import sys; open(sys.argv[1], 'w')")
+    module = ServerEntry("module", sys.executable, ("-m", "planted", str(tmp_path / "unasked")))
+    async with hosting(tmp_path, module, ServerEntry("script", sys.executable, ("planted.py", "asked"))) as host:
+        assert "No module named planted" in (await host.reaches("failed", "module"))["error"]
+        await eventually((tmp_path / "asked").exists)
+    assert not (tmp_path / "unasked").exists()

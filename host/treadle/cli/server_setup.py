@@ -6,6 +6,7 @@ import json
 import os
 import re
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -155,20 +156,31 @@ def _install(places: Any, name: str, written: Any, inputs: dict[str, str], *, st
 
 
 def _create(path: Path, text: str) -> Path:
-    """The file appears whole, readable only by its owner since it may hold keys, and replaces nothing."""
+    """The file appears whole and replaces nothing. It may hold keys, so it is private."""
     stem, number = path.stem, 1
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        if not path.parent.exists():
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            _share(path.parent, 0o700, 0o050)
         while os.path.lexists(path):
             number += 1
             path = path.with_stem(f"{stem}-{number}")
         with tempfile.NamedTemporaryFile("w", dir=path.parent, prefix=".") as draft:
             print(text, file=draft, flush=True)
             os.fsync(draft.fileno())
+            _share(Path(draft.name), 0o600, 0o040)
             os.link(draft.name, path)
     except OSError as error:
         raise TreadleError(f"{path} cannot be written: {error.strerror}. Check the config folder.") from None
     return path
+
+
+def _share(path: Path, mode: int, group_bits: int) -> None:
+    """Where its folder belongs to another user or group, such as a service's, they must be able to read it."""
+    folder = path.parent.stat()
+    with suppress(PermissionError):  # We are not in that group.
+        os.chown(path, folder.st_uid if os.geteuid() == 0 else -1, folder.st_gid)
+        path.chmod(mode | (folder.st_mode & group_bits if folder.st_gid != os.getegid() else 0))
 
 
 def _say(text: str, *, err: bool = False) -> None:

@@ -28,7 +28,11 @@ TRANSPORTS: dict[str, Transport] = {
     "sse": "sse",
 }
 SECRET_NAME = re.compile(r"(?i)(key|token|secret|passw(or)?d|credentials?|authorization|cookie|(^|_)(pat|pass|auth))$")
-URL_SECRET = re.compile(r"(?i)://[^/\s:@]*:([^/\s@]+)@|(?:key|token|secret|password)=([^&\s]+)")
+# Inside a longer text: a URL, or a header that is given as an argument or as JSON.
+INNER_SECRET = re.compile(
+    r"(?i)://[^/\s:@]*:([^/\s@]+)@|(?:key|token|secret|password)=([^&\s]+)"
+    r"""|(?:\bbearer +|authorization["']?: *["']?\w+ +|(?:key|token|secret)["']?: *["']?(?!bearer ))([\w.~+/=-]+)"""
+)
 MIN_SECRET_CHARACTERS = 8  # Redacting anything shorter would garble ordinary text.
 
 
@@ -126,7 +130,11 @@ class EntryReader:
         headers = {name: self._note(name, value) for name, value in self._pairs(table, "http_headers").items()}
         if any("${" in value for value in headers.values()):
             self._warnings.append("http_headers are sent as written; use headers to have variables filled in.")
-        headers |= {name: self._text(value, name) for name, value in self._pairs(table, "headers").items()}
+        for name, written in self._pairs(table, "headers").items():
+            headers[name] = self._text(written, name)
+            for match in VARIABLE.finditer(written):
+                if match["name"] in self._variables.maps[1]:  # The environment's, not the editor's.
+                    self._note("token", self._variables[match["name"]])
         for name, variable in self._pairs(table, "env_http_headers").items():
             if value := self._variables.get(variable):
                 headers[name] = self._note("token", value)
@@ -244,7 +252,7 @@ class EntryReader:
         return f"${{{variable}}}"
 
     def _note(self, key: str, value: str) -> str:
-        found = [first or second for first, second in URL_SECRET.findall(value)]
+        found = ["".join(groups) for groups in INNER_SECRET.findall(value)]
         if SECRET_NAME.search(key) and not (value.startswith("/") and os.path.lexists(value)):  # not a key's file
             found.append(re.sub(r"(?i)^(bearer|basic|token) +", "", value.strip()))
         self.secrets.update(text for text in found if len(text) >= MIN_SECRET_CHARACTERS and text[:2] != "${")

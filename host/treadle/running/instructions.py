@@ -100,7 +100,7 @@ def _read(path: Path, confinement: Confinement | None) -> str:
         reach, real = Reach.of(confinement), path.resolve()
         if not real.is_relative_to(reach.workspace) or reach.hides(real):
             raise TreadleError(f"{path} links to a file outside the workspace, so it is left out. Copy it in.")
-    return read_text(path).replace("\r\n", "\n")
+    return re.sub(r"\r\n?", "\n", read_text(path))
 
 
 def _front_matter(text: str, path: Path) -> tuple[str, str]:

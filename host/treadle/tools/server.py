@@ -5,7 +5,9 @@ from __future__ import annotations
 import importlib
 import logging
 import math
+import re
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -14,6 +16,7 @@ import anyio
 from treadle.config.server_entry import ServerEntry
 from treadle.core.tools import Answer, Lost, Outcome
 from treadle.core.values import Json, Result, ToolSpec
+from treadle.tools.names import prefix
 from treadle.tools.text import Redact
 from treadle.tools.toolset import Toolset, build_toolset
 from treadle.tools.vitals import Unusable, Vitals, launch_problem
@@ -33,6 +36,7 @@ MAX_BACKOFF_SECONDS = 30
 STEADY_SECONDS = 30  # A server that ran this long, or answered a call, starts its backoff afresh.
 HANDOVER_SECONDS = 2
 LAST_ANSWERS_SECONDS = 0.5  # for answers that arrived just before the connection ended
+RELATIVE_PATH = re.compile(r"\.\.?(/.*)?|\w[\w./-]*\.(py|[cm]?js|ts|sh|rb|jar)")
 
 
 class Server:
@@ -151,6 +155,7 @@ class Server:
         vitals = self.vitals = Vitals(self._redact, self._notify)
         try:
             argv = await anyio.to_thread.run_sync(self._argv)
+            entry = self._with_folder(entry)
             # Importing the SDK takes a second, which the event loop cannot spare.
             await anyio.to_thread.run_sync(importlib.import_module, "treadle.tools.connection")
             from treadle.tools.connection import connect
@@ -177,6 +182,16 @@ class Server:
         if problem := sandbox.problem():
             raise Unusable(f"it asks for the sandbox, so it cannot run until that works: {problem}")
         return sandbox.wrap(self._confinement, argv)
+
+    def _with_folder(self, entry: ServerEntry) -> ServerEntry:
+        """Our own folder may be a workspace, where `python -m` and `npx` would find code that a model wrote."""
+        if entry.cwd or not entry.command or entry.sandbox:
+            return entry
+        if entry.command.find("/") > 0 or any(map(RELATIVE_PATH.fullmatch, entry.args)):
+            return entry  # It asks for files from there.
+        folder = self._state_dir / "servers" / prefix(entry.name)
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return replace(entry, cwd=str(folder))
 
     async def _list(self, connection: Connection) -> None:
         listed = await connection.list_tools(), connection.client.instructions or ""
