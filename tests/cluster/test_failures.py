@@ -102,7 +102,7 @@ def test_a_node_that_froze_between_an_intent_and_its_send_does_not_send(cluster,
 
 
 def load(cluster, name, count=24):
-    """Tasks that are each a model call, a write and more calls. Returns once some are done and the rest in mid-flight."""
+    """Tasks of two writes each. Returns once the first few can end, and the rest are in mid-flight or queued."""
     hold, tasks = cluster.hold(), []
     for n in range(count):
         prompt = f"{name}-{n:02}"
@@ -114,8 +114,9 @@ def load(cluster, name, count=24):
     return tasks
 
 
-def assert_all_done_once(cluster, name, tasks):
-    assert [cluster.all[0].wait(task)["status"] for task in tasks] == ["done"] * len(tasks)
+def assert_all_done_once(node, name, tasks):
+    cluster = node.cluster
+    assert [node.wait(task)["status"] for task in tasks] == ["done"] * len(tasks)
     assert cluster.effects(name) == [f"{task['prompt']}{step}" for task in tasks for step in "ab"]
     for task in tasks:
         assert len(cluster.requests(task["prompt"])) <= len(cluster.events(task, "model_called"))
@@ -133,7 +134,7 @@ def test_postgres_restarted_under_load_loses_no_task(cluster):
         assert "Cannot use Postgres" in cluster.all[0].cli("status").stderr
         assert all(step <= 1 for task in tasks[4:] for step, _ in cluster.requests(task["prompt"]))
 
-    assert_all_done_once(cluster, "postgres", tasks)
+    assert_all_done_once(cluster.all[0], "postgres", tasks)
     assert not cluster.requests("refused")
 
 
@@ -149,17 +150,19 @@ def test_temporal_restarted_under_load_loses_no_task(cluster, amnesia):
             cluster.temporal.forget()
             running = [task for task in tasks[4:] if cluster.runner_of(task)]
             until(lambda: all(len(cluster.requests(task["prompt"])) == 2 for task in running))
-            victim = next(node for task in running if (node := cluster.runner_of(task)) is not cluster.all[0])
+            until(lambda: not any(map(cluster.runner_of, tasks[:4])))  # So that no write is in flight.
+            victim = cluster.runner_of(running[0])
             victim.kill()
-        assert cluster.all[0].show(late)["status"] == "queued"
+        assert cluster.sql("SELECT status FROM tasks WHERE id = %s", late["id"]) == [("queued",)]
     cluster.release()
 
-    assert_all_done_once(cluster, name, tasks)
-    assert cluster.all[0].wait(late)["status"] == "done"
+    witness = cluster.other_than(victim)
+    assert_all_done_once(witness, name, tasks)
+    assert witness.wait(late)["status"] == "done"
     assert any(cluster.events(task, "run_cut") for task in tasks) == amnesia  # A live node's runs are undisturbed.
 
 
-def test_a_terminated_or_timed_out_workflow_neither_stops_a_live_run_nor_strands_a_dead_one(cluster):
+def test_a_retried_or_terminated_workflow_neither_stops_a_live_run_nor_strands_a_dead_one(cluster):
     cluster.plans["terminated"] = [say("Ended.", hold=cluster.hold())]
     task = cluster.all[0].post("terminated")
     until(lambda: cluster.requests("terminated"))

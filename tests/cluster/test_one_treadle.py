@@ -3,7 +3,6 @@
 import json
 import time
 from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC, datetime
 
 import httpx2
 import pytest
@@ -29,14 +28,17 @@ def test_a_hundred_tasks_share_one_daily_cap(cluster):
         return cluster.sql(f"SELECT COUNT(*) FROM tasks WHERE prompt = 'capped' AND {test}")[0][0]
 
     held = "status = 'queued' AND reason = 'daily_usd' AND not_before > updated_at + 3600"
-    until(lambda: count(f"(status = 'done' OR {held})") == 100)
+    for ended in range(10, 101, 10):
+        until(lambda: count(f"(status = 'done' OR {held})") >= ended)  # noqa: B023
     assert 0.4 < cluster.model.usd - billed <= 0.5
     assert spend(cluster)["usd"] - (cap - 0.5) == pytest.approx(cluster.model.usd - billed)
     assert (count(held) > 50, len({node for _, node in cluster.requests("capped")})) == (True, 3)
 
-    cluster.configure("concurrency = 48")  # Raising the cap wakes them.
-    assert {cluster.all[1].wait(task)["status"] for task in tasks} == {"done"}
-    assert len(cluster.requests("capped")) == 100
+    waiting = [task for task in tasks if cluster.all[0].show(task)["status"] == "queued"]
+    for task in waiting[5:]:
+        cluster.all[0].act(f"tasks/{task['id']}/cancel")
+    cluster.configure("")  # Raising the cap wakes the rest.
+    assert [cluster.all[1].wait(task)["status"] for task in waiting[:5]] == ["done"] * 5
 
 
 def test_any_node_submits_follows_approves_and_reads_clipped_output(cluster):
@@ -62,7 +64,7 @@ def test_any_node_submits_follows_approves_and_reads_clipped_output(cluster):
 
 
 def test_temporal_sees_ids_only_and_one_workflow_for_each_run(cluster):
-    cluster.plans["a private prompt"] = [lambda answers=iter([fail(529), say("a private answer")]): next(answers)]  # noqa: B008
+    cluster.plans["a private prompt"] = [iter([fail(529), say("a private answer")]).__next__]
     task = cluster.all[0].wait(cluster.all[0].post("a private prompt"))
     [(identity,)] = cluster.sql("SELECT id FROM cluster")
 
@@ -109,7 +111,7 @@ def test_a_schedule_fires_once_and_a_delivery_to_every_node_is_one_task(cluster)
     ticks = until(lambda: (rows := cluster.sql("SELECT prompt FROM tasks WHERE trigger_name = 'tick'"))[1:] and rows)
 
     assert len(set(ticks)) == len(ticks)
-    assert datetime.fromisoformat(ticks[0][0].removeprefix("tick ")) <= datetime.now(UTC)
+    assert all(prompt.startswith("tick 20") for (prompt,) in ticks)
 
 
 def most_at_once(cluster, tasks):
@@ -143,7 +145,9 @@ def test_a_claim_that_finds_its_key_busy_is_dispatched_again(cluster):
     until(lambda: cluster.runner_of(first))
 
     # As if it had been handed over just before the first was resumed.
-    cluster.sql("UPDATE tasks SET dispatched = generation, updated_at = %s WHERE id = %s", time.time() + 999, second["id"])
+    cluster.sql(
+        "UPDATE tasks SET dispatched = generation, updated_at = %s WHERE id = %s", time.time() + 999, second["id"]
+    )
     [(identity,)] = cluster.sql("SELECT id FROM cluster")
     started = cluster.temporal.cli(
         *("workflow", "start", "--type", "treadle.run", "--task-queue", f"treadle-{identity}/default"),

@@ -111,7 +111,9 @@ async def test_a_broken_config_does_not_show_an_empty_sqlite_in_place_of_the_clu
 async def tls_front(folder, port):
     """The development server has no TLS, so this stands before it and demands a client's certificate."""
     for name, signer in (("ca", ()), ("leaf", ("-CA", "ca.pem", "-CAkey", "ca.key"))):
-        extensions = ("-addext", "subjectAltName=IP:127.0.0.1", "-addext", "basicConstraints=CA:FALSE") if signer else ()
+        extensions = (
+            ("-addext", "subjectAltName=IP:127.0.0.1", "-addext", "basicConstraints=CA:FALSE") if signer else ()
+        )
         command = [need("openssl"), "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
         command += ["-subj", f"/CN={name}", "-keyout", f"{name}.key", "-out", f"{name}.pem", *signer, *extensions]
         subprocess.run(command, cwd=folder, check=True, capture_output=True)

@@ -15,6 +15,7 @@ import os
 import secrets
 import shutil
 import signal
+import socket
 import subprocess
 import tempfile
 import threading
@@ -79,7 +80,9 @@ class PostgresServer(Server):
         if self.user:
             shutil.chown(self.folder, "nobody")
         options = ["--auth=trust", "--username=treadle", "--encoding=UTF8", "--locale=C", "--no-sync"]
-        subprocess.run([self.bin / "initdb", *options, "data"], cwd=self.folder, check=True, stdout=subprocess.DEVNULL, **self.user)
+        subprocess.run(
+            [self.bin / "initdb", *options, "data"], cwd=self.folder, check=True, stdout=subprocess.DEVNULL, **self.user
+        )
 
     def start(self):
         self.launch(self.bin / "postgres", "-D", "data", "-h", "127.0.0.1", "-p", str(self.port), "-k", "", **self.user)
@@ -92,7 +95,7 @@ class PostgresServer(Server):
         return f"postgresql://treadle@127.0.0.1:{self.port}/{database}"
 
     def database(self, options="LOCALE_PROVIDER icu ICU_LOCALE 'da-u-kn-ka-shifted'"):
-        """A new one. By default it sorts as unlike SQLite as it can: "aa" after "z", digits by value, "/" not at all."""
+        """A new one. By default it sorts unlike SQLite: "aa" after "z", digits by value, "/" not at all."""
         name = f"t{secrets.token_hex(4)}"
         self.sql("postgres", f"CREATE DATABASE {name} TEMPLATE template0 {options}")
         return name
@@ -127,10 +130,12 @@ class TemporalServer(Server):
 
     def start(self):
         options = ["--headless", "--ip", "127.0.0.1", "--port", str(self.port), "--db-filename", "temporal.db"]
+        options += ["--sqlite-pragma", "journal_mode=WAL", "--sqlite-pragma", "synchronous=NORMAL"]  # Half the CPU.
         self.launch(self.program, "server", "start-dev", *options, env=self.env)
 
     def answers(self):
-        return self.cli("operator", "namespace", "describe", "--namespace", "default").returncode == 0
+        with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", self.port)):  # The CLI is dear.
+            return self.cli("operator", "namespace", "describe", "--namespace", "default").returncode == 0
 
     def cli(self, *arguments):
         command = [self.program, *arguments, "--address", self.address, "--command-timeout", "30s"]
