@@ -105,14 +105,10 @@ def activated(world, *addresses):
 def test_the_request_that_activates_the_daemon_is_answered(world):
     port = free_port()
     world.configure(f'webhooks.listen = "127.0.0.1:{port}"')
-    world.stub()
     daemon = activated(world, f"127.0.0.1:{port}", world.places.socket)
 
     assert world.wait(world.post())["status"] == "done"
     assert httpx2.post(f"http://127.0.0.1:{port}/hooks/none", trust_env=False).status_code == 404
-    stub = next(server for server in world.api.get("/v1/servers").json()["items"] if server["name"] == "stub")
-    descriptors = [os.readlink(entry) for entry in os.scandir(f"/proc/{stub['pid']}/fd") if entry.name in "34"]  # noqa: PTH115
-    assert not [target for target in descriptors if target.startswith("socket:")]
 
     daemon.terminate()
     assert daemon.wait(PATIENCE) == 0

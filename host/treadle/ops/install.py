@@ -150,9 +150,10 @@ def _needs(config: Path, found_at: Path, home: Path) -> Needs:
     needs.settings = parse(Settings, _only(base, "drain_seconds", "socket_group", "model"), main)
     for path, table in [(main, base), *((path, tables[path]) for path in agents if path != main)]:
         agent = parse(Agent, _only(base | table, "model", "workspace", "sandbox"), path)
-        provider = agent.model.partition(":")[0]
-        if (key := f"{provider.upper()}_API_KEY") in KEY_VARIABLES and not _has_key(base, provider):
-            needs.variables.add(key)
+        judge = verify.get("model") if isinstance(verify := table.get("verify"), dict) else None
+        for provider in (str(model).partition(":")[0] for model in (agent.model, judge)):
+            if (key := f"{provider.upper()}_API_KEY") in KEY_VARIABLES and not _has_key(base, provider):
+                needs.variables.add(key)
         for folder in filter(None, (agent.workspace, *agent.sandbox.write)):
             if UNSET in folder:
                 needs.warnings.append(f"{path} names a folder by a variable. Add it with ReadWritePaths= in a drop-in.")
