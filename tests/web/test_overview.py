@@ -21,9 +21,10 @@ def test_the_overview_leads_with_trouble_then_spend(page, site):
     spent = site.api.get("/v1/spend").json()["usd"]
     expect(page.get_by_role("meter", name="Spent")).to_have_attribute("aria-valuenow", str(spent))
     total = page.locator(".standing .gauge b").text_content()
-    expect(page.locator("figcaption")).to_contain_text(f"{total}, by the hour")
+    expect(page.locator("figcaption")).to_contain_text(f"{total} since")
     page.get_by_label("Period").select_option("7")
-    expect(page.locator("figcaption")).to_contain_text(f"{total}, by the day")
+    expect(page.locator(".plot i")).to_have_count(7)
+    expect(page.locator("figcaption")).to_contain_text(f"{total} since")
     page.get_by_role("slider").press("Home")
     expect(page.locator("figcaption")).to_contain_text(": $0.00")
 

@@ -45,5 +45,6 @@ const REASONS = new Map([
 
 export function why({ status, reason }) {
   if (!reason) return "";
+  if (reason.startsWith("provider: ")) return `Waiting for the ${reason}`;
   return REASONS.get(reason) ?? (status === "waiting" ? `Needs ${reason}` : reason.replace(/^cancelled/, "Cancelled"));
 }

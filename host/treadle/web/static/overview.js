@@ -101,13 +101,13 @@ function spendOverTime(signal) {
   const ranges = { 1: "24 hours", 7: "7 days", 30: "30 days" };
   const options = Object.entries(ranges).map(([value, words]) => h("option", { value }, words));
   const range = h("select", { "aria-label": "Period", onchange: refresh }, options);
-  const { element, draw } = chart("Spent", usd);
+  const { element, draw } = chart("Dollars", usd);
   poll(signal, 15, async () => {
     const days = +range.value;
     const { by_hour } = await get("spend", { days: days + 1 }, signal); // One more, for the sake of time zones.
     const points = days === 1 ? byHour(by_hour) : byDay(by_hour, days);
     const total = points.reduce((sum, { value }) => sum + value, 0);
-    draw(points, total ? `${usd(total)}, by the ${days === 1 ? "hour" : "day"}` : "Nothing was spent");
+    draw(points, total ? `${usd(total)} since ${points[0].label}` : "Nothing was spent");
   });
   return h("section.card", h("header", h("h2", "Spend over time"), range), h("div.body", element));
 }

@@ -62,7 +62,8 @@ function layOut(page, latest, signal) {
       get("approvals", { task: id }, signal),
       get("tasks", { parent: id, limit: 200 }, signal),
     ]);
-    sync(approvals, asked.items, (approval) => approvalCard(approval).element);
+    // A card that moves up is drawn afresh, so that a double tap finds its button not yet armed.
+    sync(approvals, [...asked.items.entries()], ([, approval]) => approvalCard(approval).element);
     sync(children, delegated.items.toReversed(), taskRow);
     childCard.hidden = !delegated.items.length;
     [seen, busyChildren] = [task.events, delegated.items.some((child) => !hasEnded(child))];

@@ -44,7 +44,12 @@ export class Timeline {
       this.#live.hidden = false;
     },
     model_replied: (event) => this.#reply(event),
-    model_failed: (event) => this.#note(event, "warn", `The model call failed: ${event.failure.message}`),
+    model_failed: (event) => {
+      const call = stepsOf(event)
+        ? `Step ${this.step}, charged at ${usd(event.charge.nano_usd / 1e9)},`
+        : "A model call";
+      this.#note(event, "warn", `${call} failed: ${event.failure.message}`);
+    },
     tool_started: (event) => this.#call(event).update({ state: "running" }),
     tool_finished: (event) => {
       const { source, result, clipped } = event;
