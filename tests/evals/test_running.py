@@ -4,17 +4,29 @@ import itertools
 import random
 import shutil
 import threading
+from contextlib import suppress
 from pathlib import Path
 
+import anyio
+import psutil
 import pytest
 
 from support.model_api import say, use
 from support.programs import need
+from support.world import eventually
 from treadle.errors import TreadleError
 from treadle.evals.trials import Variant
 
 CASE = '[[case]]\nname = "one"\nprompt = "Do it."\n'
 EXAMPLES = Path(__file__).parents[2] / "examples" / "evals"
+
+
+def servers_for(folder):
+    found = []
+    for child in psutil.Process().children():
+        with suppress(psutil.Error):
+            found += [child] * (str(folder) in str(child.environ()))
+    return found
 
 
 def faults(report):
@@ -49,7 +61,12 @@ async def test_each_run_starts_from_a_fresh_copy_and_the_original_is_untouched(w
     edit = use("fs__edit", {"path": "count.txt", "old": "zero", "new": "one"})
     world.model.script = lambda request: say("bad" if request.results[0].is_error else "ok") if request.step else edit
 
-    report = await evaluate(f'n = 2\n{CASE}workspace = "work"\nallow = ["fs__edit"]\nexpect.matches = "^ok$"', jobs=1)
+    suite = f'n = 2\n{CASE}workspace = "work"\nallow = ["fs__edit"]\nexpect.matches = "^ok$"'
+
+    async with world.running("foreground"):
+        report = await evaluate(suite, jobs=1)
+        with anyio.fail_after(30):  # Sooner than idle servers are swept.
+            await eventually(lambda: not servers_for(world.root / "copies"))
 
     assert (report["ok"], (world.workspace / "count.txt").read_text()) == (True, "zero")
     assert not list((world.root / "copies").iterdir())

@@ -10,6 +10,7 @@ import secrets
 import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -17,6 +18,7 @@ import anyio
 import anyio.to_thread
 
 from treadle.core.clip import one_line
+from treadle.core.events import TaskCreated
 from treadle.core.policy import Policy
 from treadle.core.price import nano
 from treadle.errors import TreadleError
@@ -26,6 +28,7 @@ from treadle.host import Host
 from treadle.intake.requests import NewTask
 from treadle.intake.tasks import Origin
 from treadle.replay.unattended import family, see_through
+from treadle.running.terms import terms_of
 from treadle.running.world import RealWorld
 from treadle.store import ledger
 from treadle.store.appending import decode
@@ -142,14 +145,18 @@ class Evaluator:
         trial.task = (await tasks.submit(new, origin=origin))["id"]
         task, obstacle = await see_through(tasks, trial.task, halted)
         trial.steps, trial.usd, trial.seconds = task["usage"]["steps"], task["usage"]["usd"], time.monotonic() - started
+        batches = [batch for each in await family(tasks, task) async for batch in tasks.events(each["id"])]
+        events = decode("".join(batches).split("\n")[:-1])
         if obstacle and obstacle["status"] != "waiting":
             self._evaluation.halted = self._evaluation.halted or await self._which_cap()
         elif obstacle or task["status"] != "cancelled":
-            batches = [batch for each in await family(tasks, task) async for batch in tasks.events(each["id"])]
-            events = decode("".join(batches).split("\n")[:-1])
             trial.faults = list(checks.faults(case.expect, task, events))
             for glob in checks.unknown_tools(case.expect, events):
                 self._evaluation.notes.add(f"{case.name} expects something of {glob}, but no tool has such a name.")
+        parts = self._host.parts
+        for created in (event for event in events if isinstance(event, TaskCreated)):
+            with suppress(TreadleError):  # Its agent is gone; the idle sweep will see to its servers.
+                parts.supervisor.release(terms_of(parts.config.now, parts.places, created).scope)
         if self._keep and trial.faults:
             trial.workspace = str(workspace)
         else:

@@ -12,6 +12,7 @@ from treadle.core import events as ev
 from treadle.core.clip import one_line
 from treadle.core.values import Call, Json
 
+CONTEXT_LINES = 3
 MAX_DIFF_LINES = 80
 MAX_LINE = 240
 MAX_COMPARED_LINES = 2000  # from the first that differs; difflib is quadratic at worst
@@ -54,12 +55,16 @@ class Divergence:
         }
 
     def diff(self) -> list[str]:
-        pairs = enumerate(zip(self.recorded, self.now, strict=False))
-        first = next((n for n, (old, new) in pairs if old != new), min(len(self.recorded), len(self.now)))
-        start = max(first - 3, 0)
-        old, new = (list(side[start : start + MAX_COMPARED_LINES]) for side in (self.recorded, self.now))
-        body = list(difflib.unified_diff(old, new, lineterm=""))[3:]
-        lines = ["…" if line.startswith("@@") else line for line in ["@@"] * bool(start) + body]
+        head = _shared(self.recorded, self.now)
+        tail = _shared(self.recorded[head:][::-1], self.now[head:][::-1])
+        old, new = (side[head : len(side) - tail][:MAX_COMPARED_LINES] for side in (self.recorded, self.now))
+        changes = list(difflib.unified_diff(old, new, lineterm="", n=CONTEXT_LINES))[3:]
+        lines = [
+            *["…"] * (head > CONTEXT_LINES),
+            *(f" {line}" for line in self.now[:head][-CONTEXT_LINES:]),
+            *("…" if line.startswith("@@") else line for line in changes),
+            *(f" {line}" for line in self.now[len(self.now) - tail :][:CONTEXT_LINES]),
+        ]
         more = [f"… and {len(lines) - MAX_DIFF_LINES:,} more lines"] if lines[MAX_DIFF_LINES:] else []
         return ["--- recorded", "+++ now", *lines[:MAX_DIFF_LINES], *more]
 
@@ -109,6 +114,12 @@ def told(headline: str, text: str | None) -> list[str]:
 
 def call_line(call: Call) -> str:
     return f"{call.name} {one_line(json.dumps(call.arguments, ensure_ascii=False), 200)}"
+
+
+def _shared(one: Sequence[str], other: Sequence[str]) -> int:
+    """How many lines they begin with in common."""
+    pairs = enumerate(zip(one, other, strict=False))
+    return next((count for count, (a, b) in pairs if a != b), min(len(one), len(other)))
 
 
 def _pieces(line: str) -> Iterator[str]:

@@ -97,7 +97,7 @@ def _turns(recording: Recording) -> tuple[deque[Turn], dict[str, Result]]:
 
 def acted_on(reply: Reply) -> bool:
     """After any other reply, the loop just asks again or stops."""
-    return reply.ending == "end" and bool(reply.calls or reply.text.strip())
+    return reply.ending in ("end", "pause") if reply.calls else reply.ending == "end" and bool(reply.text.strip())
 
 
 def _move(call: Call | None, text: str) -> list[str]:

@@ -104,7 +104,7 @@ def _entry(fields: Json, seq: int, where: str) -> Entry:
     if seq > 1 and fields["type"] == "task_created":
         raise TreadleError(f"{where}: a second task begins here. Give each task a file of its own.")
     if fields.get("seq") != seq:
-        found = str(fields.get("seq", "missing"))[:20]
+        found = repr(fields["seq"])[:20] if "seq" in fields else "missing"
         raise TreadleError(f"{where}: seq is {found} where {seq} is due, so lines are lost or out of order. {AGAIN}")
     try:
         event = ev.EVENT.validate_python(fields)
