@@ -79,6 +79,14 @@ def test_a_spoilt_file_is_refused_with_the_cause(form):
         read(data)
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "cause"), [('"object"', '"thing"', "schema for fs__edit"), ('"above":0', '"above":9999', "no price")]
+)
+async def test_an_edit_that_the_loop_cannot_run_on_is_told(old, new, cause):
+    with pytest.raises(TreadleError, match=cause):
+        await rerun(read(TEXT.replace(old, new)))
+
+
 def test_a_line_separator_inside_a_string_ends_no_line():
     assert read(TEXT.replace("Read notes", "Read\u2028notes")).task.prompt.startswith("Read\u2028notes")
 

@@ -19,7 +19,7 @@ MAX_COMPARED_LINES = 2000  # from the first that differs; difflib is quadratic a
 
 # What a rerun cannot repeat (clocks, backoff, reservations, paths), and what only people read.
 INCIDENTAL: dict[str, dict[str, Any]] = {
-    "model_called": dict.fromkeys(("prompt_tokens", "max_tokens", "nano_usd", "counted"), True),
+    "model_called": dict.fromkeys(("prompt_tokens", "max_tokens", "nano_usd", "counted", "squeezed"), True),
     "model_replied": {"charge": True},
     "model_failed": {"charge": True},
     "tool_finished": {"clipped": {"path"}},

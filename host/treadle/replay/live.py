@@ -10,7 +10,7 @@ from pathlib import Path
 
 from treadle.core import events as ev
 from treadle.core.admission import gate
-from treadle.core.tools import Answer, Lost, Outcome
+from treadle.core.tools import Answer, Outcome
 from treadle.core.values import Call, Result, ToolSpec
 from treadle.errors import TreadleError
 from treadle.replay.playback import Playback, Rules
@@ -60,9 +60,8 @@ class LiveTools:
         self.called[call.name] += 1
         outcome = await parts.supervisor.call(self.terms.scope, tool, call.arguments, on_progress=lambda text: None)
         if isinstance(outcome, Result):
-            clean = outcome.model_copy(update={"text": parts.config.redact(outcome.text)})
-            return await hooks.after(parts, self.terms, self._task, call, clean)
-        return Lost(parts.config.redact(outcome.why)) if isinstance(outcome, Lost) else outcome
+            return await hooks.after(parts, self.terms, self._task, call, outcome)
+        return outcome
 
     async def _permitted(self, tool: ToolSpec, call: Call) -> bool:
         """Nobody is asked in a replay, and an approval on record was for that one time."""

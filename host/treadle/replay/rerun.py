@@ -6,11 +6,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from treadle.core import events as ev
+from treadle.core.schemas import schema_fault
 from treadle.core.values import Json
+from treadle.errors import TreadleError
 from treadle.replay.divergence import Divergence
 from treadle.replay.playback import Playback, Rules
 from treadle.replay.recorded import RecordedWorld
-from treadle.replay.transcript import Recording
+from treadle.replay.transcript import AGAIN, Recording
 
 
 @dataclass
@@ -43,8 +45,26 @@ async def rerun(
 ) -> Report:
     """Under the recorded rules, unless others are given."""
     playback = Playback(recording, rules or (lambda recorded: recorded))
-    await playback.play(world(recording, playback))
+    try:
+        await playback.play(world(recording, playback))
+    except Exception:
+        _check_unspoilt(recording)  # Only now, since checking every schema costs more than the replay.
+        raise
     return Report(recording, playback.steps, playback.divergence, _caveats(recording))
+
+
+def _check_unspoilt(recording: Recording) -> None:
+    """The loop trusts what a task was prepared with, but a file may have been edited."""
+    if not (prepared := recording.end.prepared):
+        return
+    schemas = {tool.name: tool.parameters for tool in recording.end.tools.values()}
+    schemas["the verifier"] = (prepared.verify and prepared.verify.result_schema) or {}
+    for name, schema in schemas.items():
+        if fault := schema_fault(schema):
+            raise TreadleError(f"The transcript's schema for {name} is not valid: {fault}. {AGAIN}") from None
+    for model in filter(None, (prepared.model, prepared.judge)):
+        if not any(rates.above == 0 for rates in model.price.tiers):
+            raise TreadleError(f"The transcript has no price for {model.name}. {AGAIN}") from None
 
 
 def _caveats(recording: Recording) -> list[str]:
