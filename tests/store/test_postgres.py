@@ -149,11 +149,8 @@ async def test_an_output_is_the_same_on_every_node_and_only_its_owner_can_replac
 
         assert hashlib.sha256((await old.locate("abc", "out-1")).read_bytes()).hexdigest() == kept.digest
         assert await old.locate("abc", "out-2") is None
-        await old.sweep()
-        assert (old.folder / "abc").exists()
         await store.write(Tx.run, "DELETE FROM tasks")
-        await old.sweep()
-        assert (await store.read(Tx.all, "SELECT 1 FROM outputs"), list(old.folder.iterdir())) == ([], [])
+        assert await store.read(Tx.all, "SELECT 1 FROM outputs") == []
 
 
 def test_an_upgrade_waits_until_older_nodes_have_gone(connect, monkeypatch):

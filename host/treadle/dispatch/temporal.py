@@ -20,9 +20,7 @@ from treadle.running.parts import Parts
 from treadle.running.runner import Runner
 from treadle.store import control, dispatching, members, queue
 from treadle.store.database import Row, Tx
-from treadle.store.insisting import insist
 from treadle.store.queue import Claim
-from treadle.store.shared_outputs import SharedOutputs
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +28,6 @@ POLL_SECONDS = 0.5  # This node's own changes wake it at once. The poll is for w
 CHECK_SECONDS = 5
 STALLED_SECONDS = 120
 LEAVE_SECONDS = 3  # for Temporal to hear that the last runs ended
-SWEEP_SECONDS = 3600
 STARTS_AT_ONCE = 32
 
 
@@ -57,7 +54,6 @@ class TemporalDispatch:
                 jobs.start_soon(self._repeat, "tend", self._tend, POLL_SECONDS)
                 jobs.start_soon(self._repeat, "pump", self._pump, POLL_SECONDS, self._wake)
                 jobs.start_soon(self._repeat, "audit", self._audit, self._settings.takeover_seconds / 2)
-                jobs.start_soon(self._sweep)
         finally:
             self._stop.set()
             await self._end_workers()
@@ -100,6 +96,7 @@ class TemporalDispatch:
     async def _tend(self) -> None:
         self._last_round = time.monotonic()
         cancelling, expiry = await self._store.read(lambda tx: (queue.cancelling(tx), control.next_expiry(tx)))
+        self._runs.reached_store_at = time.monotonic()
         for task_id in cancelling:
             self._runner.cut(task_id)
         if expiry and expiry <= time.time():
@@ -162,11 +159,6 @@ class TemporalDispatch:
             elif not await self._link.is_served(name := agent.queue or "default"):
                 complaints.append(f"{held}: no node serves the queue {name}. Add it to cluster.queues on one.")
         return " ".join(complaints)
-
-    async def _sweep(self) -> None:
-        while isinstance(outputs := self._parts.outputs, SharedOutputs):
-            await insist(outputs.sweep)
-            await anyio.sleep(SWEEP_SECONDS)
 
     def _agents(self, only: str | None = None) -> list[str]:
         """Those of one queue, or of all that this node serves."""

@@ -34,6 +34,7 @@ class Runs:
         self._takeover_seconds = takeover_seconds
         self._group: TaskGroup
         self.here: set[Claim] = set()
+        self.reached_store_at = time.monotonic()
 
     @activity.defn(name="advance")
     async def advance(self, task_id: str, generation: int) -> None:
@@ -105,6 +106,8 @@ class Runs:
             ended.set()
 
     async def _beat(self) -> None:
+        """A node that is cut off from Postgres can do nothing for its tasks, so it lets Temporal offer them on."""
         while True:
-            activity.heartbeat()
+            if time.monotonic() - self.reached_store_at < self._takeover_seconds:
+                activity.heartbeat()
             await asyncio.sleep(self._takeover_seconds / BEATS / 2)

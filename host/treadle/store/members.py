@@ -36,9 +36,15 @@ def session_name(owner: str) -> str:
 
 
 def heard_from(tx: Tx, owner: str, seconds: float) -> bool:
-    """Whether that process has sent Postgres a statement lately. A daemon sends several a second."""
-    sql = "SELECT 1 FROM pg_stat_activity WHERE application_name = ? AND query_start > now() - make_interval(secs => ?)"
-    return tx.one(sql, session_name(owner), seconds) is not None
+    """Whether that process has sent Postgres a statement lately. A daemon sends several a second.
+
+    Silence does not count while our own session is new: Postgres may have just come back.
+    """
+    sql = (
+        "SELECT 1 FROM pg_stat_activity, LATERAL (SELECT now() - make_interval(secs => ?)) AS lately (since)"
+        " WHERE application_name = ? AND query_start > since OR pid = pg_backend_pid() AND backend_start > since"
+    )
+    return tx.one(sql, seconds, session_name(owner)) is not None
 
 
 def _absent(tx: Tx) -> list[str]:

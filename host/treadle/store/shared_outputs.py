@@ -4,12 +4,9 @@ from __future__ import annotations
 
 import hashlib
 import secrets
-import shutil
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-
-import anyio.to_thread
 
 from treadle.core.events import Clipped
 from treadle.core.values import Result
@@ -46,12 +43,6 @@ class SharedOutputs(Outputs):
             return await self._store.read(self._fetch, task_id, output_id)
         except OSError as error:
             raise Unavailable(f"Cannot copy an output to {self.folder}: {error.strerror}. Check its disk.") from error
-
-    async def sweep(self) -> None:
-        """Remove this node's copies for tasks that have been pruned."""
-        for folder in list(self.folder.iterdir()):
-            if not await self._store.read(Tx.one, "SELECT 1 FROM tasks WHERE id = ?", folder.name):
-                await anyio.to_thread.run_sync(shutil.rmtree, folder, True)
 
     def _add(self, tx: Tx, task_id: str, kept: Clipped, start: int, piece: bytes) -> bool:
         """False if the task has been taken over; its runner learns that at its next append."""
