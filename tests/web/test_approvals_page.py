@@ -3,7 +3,8 @@
 import pytest
 from playwright.sync_api import expect
 
-from support.model_api import say, use
+from support.model_api import say, use, use_all
+from support.world import until
 from web.conftest import MARKUP
 
 
@@ -67,6 +68,23 @@ def test_a_card_decided_elsewhere_keeps_its_place_and_the_next_keeps_what_was_ty
     expect(phone.get_by_text("Nothing is waiting for you.")).to_be_visible()
     assert site.wait(second)["status"] == "done"
     assert not {"first", "second"} & set(site.effects)
+
+
+def test_a_double_tap_cannot_approve_the_next_call(page, site):
+    task = site.finish("Two", use_all([("stub__effect", {"key": "meant"}), ("stub__effect", {"key": "unmeant"})]))
+    page.clock.install(time=0)
+    page.clock.pause_at(1000)
+    page.visit(f"/tasks/{task['id']}")
+    approve = page.get_by_role("button", name="Approve").first
+    expect(approve).to_be_disabled()
+    page.clock.run_for(600)
+
+    approve.click()
+
+    until(lambda: len(site.events(task, "approval_requested")) == 2)
+    page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")  # It looks again with no time passing.
+    expect(page.locator(".approval")).to_contain_text("unmeant")
+    expect(approve).to_be_disabled()
 
 
 def test_always_covers_later_calls_and_a_servers_question_is_a_form(page, site):

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 TEXTS = TypeAdapter(list[str])
 MAX_CHARACTERS = 50_000
-MAX_DEPTH = 40
+MAX_DEPTH = 20
 
 Node = str | Json
 
@@ -55,4 +55,4 @@ def _parser() -> MarkdownIt:
     from markdown_it import MarkdownIt
 
     # It silently drops what lies deeper than maxNesting, so our own limit must come first.
-    return MarkdownIt("js-default", {"html": False, "maxNesting": 2 * MAX_DEPTH})
+    return MarkdownIt("js-default", {"html": False, "maxNesting": MAX_DEPTH + 4})
