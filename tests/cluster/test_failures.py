@@ -38,6 +38,7 @@ def test_a_killed_nodes_tasks_are_taken_over_and_no_effect_happens_twice(cluster
     survivor.act(f"tasks/{writing['id']}/resume")
     assert survivor.wait(writing)["status"] == "done"
     assert cluster.effects(writing["prompt"]) == [f"{writing['prompt']}{n}" for n in (1, 2, 3)]
+    assert survivor.cli("replay", writing["id"]).returncode == 0
 
 
 @contextlib.contextmanager

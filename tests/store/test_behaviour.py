@@ -165,7 +165,9 @@ async def test_a_key_runs_its_tasks_one_at_a_time_and_in_order(store):
 
 async def test_a_held_task_is_due_at_its_time_or_when_woken(store):
     task, later = await submit(store), time.time() + 3600
-    await (await take(store, task)).decide(ev.Held(reason="daily_usd", until=later))
+    journal = await take(store, task, cap=DOLLAR)
+    assert isinstance(await journal.reserve(call(2 * DOLLAR), 1), Shortfall)
+    await journal.decide(ev.Held(reason="daily_usd", until=later))
 
     assert await store.read(queue.due, 5) == ([], later)
     assert [(row["payer"], row["tasks"]) for row in await store.read(outbox.held)] == [("default", 1)]

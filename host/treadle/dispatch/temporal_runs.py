@@ -89,16 +89,13 @@ class Runs:
         return task, bool(task and task["owner"] and members.heard_from(tx, task["owner"], self._takeover_seconds))
 
     async def _run(self, claim: Claim, ended: asyncio.Event) -> None:
-        store, config = self._parts.store, self._parts.config.now
         try:
             try:
                 ran = await self._runner.advance(claim)
             except Unavailable:
                 ran = False
             if not ran:  # Its key is busy, or the claim's answer was lost. Nobody takes a task from a live node.
-                await insist(partial(store.write, dispatching.take_back, claim, False))
-            elif config is not self._parts.config.now:  # It may have been held by the old cap, after the reload's wake.
-                await insist(partial(store.write, dispatching.wake_if_capped, claim.task_id))
+                await insist(partial(self._parts.store.write, dispatching.take_back, claim, False))
         except Exception:
             log.exception("task %s: cannot give it back", claim.task_id)
         finally:

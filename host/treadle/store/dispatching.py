@@ -44,11 +44,6 @@ def take_back(tx: Tx, lost: Claim, crashed: bool) -> None:
         tx.changed[task["id"]] = "queued"
 
 
-def wake_if_capped(tx: Tx, task_id: str) -> None:
-    sql = "UPDATE tasks SET not_before = ? WHERE id = ? AND status = 'queued' AND reason = 'daily_usd'"
-    tx.run(sql, time.time(), task_id)
-
-
 def my_turn(tx: Tx, chore: str, every_seconds: float) -> bool:
     """True for one caller in the whole cluster in each period, by the database's clock."""
     period = "floor(extract(epoch FROM now()) / ?)::text"
