@@ -224,3 +224,14 @@ async def test_a_reload_of_the_clip_size_during_a_call_replays(world):
 
     assert "Clipped" in world.results(task)[0]["text"]
     assert not (await rerun(recording_of(world, task))).divergence
+
+
+async def test_a_task_that_went_on_under_a_smaller_window_replays(world):
+    world.stub()
+    world.model.will(*(use("stub__echo", {"text": str(n), "size": 7000}) for n in range(5)))
+    task = await world.run()
+    world.configure(window=10_000)
+    await world.resume(task, "Once more.")
+
+    assert world.events(task, "compacted")
+    assert not (await rerun(recording_of(world, task))).divergence

@@ -34,8 +34,8 @@ class RecordedWorld:
     def model(self, name: str) -> RecordedModel:
         prepared = self._state.prepared
         assert prepared
-        info = prepared.model if name == prepared.model.name else prepared.judge
-        return RecordedModel(info or prepared.model, self._playback)
+        known = filter(None, (*self.policy().models, prepared.model, prepared.judge))
+        return RecordedModel(next(info for info in known if info.name == name), self._playback)
 
     def resolve(self, path: str) -> PurePath:
         return resolve(self._state.task.workspace, path)
