@@ -159,3 +159,15 @@ async def test_a_message_steers_a_running_task_even_as_it_finishes(world, reply)
 
         assert (await world.outcome(task))["result"] == "Steered."
     assert world.model.requests[1].texts[-1] == "Change of plan."
+
+
+async def test_a_long_conversation_outlives_its_window(world):
+    world.configure(window=30_000)
+    async with world.running():
+        task = await world.run(STATEMENT)
+        for turn in range(15):
+            task = await world.resume(task, message := f"Turn {turn}: " + "word " * 2000)
+            assert task["status"] == "done" and message.strip() in world.model.requests[-1].prompt
+
+    assert not world.model.rejections
+    assert all(request.input_tokens + request.max_tokens <= 30_000 for request in world.model.requests)

@@ -7,6 +7,7 @@ import pytest
 
 from support.model_api import say, use, use_all
 from support.world import eventually
+from treadle.errors import Conflict
 
 
 @pytest.fixture(autouse=True)
@@ -99,3 +100,33 @@ async def test_an_interrupted_foreground_family_can_be_resumed(world):
     assert (await world.outcome(task))["reason"] == "interrupted"
     async with world.running("foreground"):
         assert "did not finish (escalated: interrupted)" in (await world.resume(task))["result"]
+
+
+def paying(request):
+    return say("Never.", hold=threading.Event()) if request.step else use("stub__effect", {"key": "pay"})
+
+
+async def test_a_cancelled_parent_learns_what_its_child_did_and_a_child_cannot_be_given_more(world):
+    world.configure('delegate = true\ngates.allow = ["*"]')
+    family(world, paying, {"prompt": "pay"})
+    async with world.running() as host:
+        task = await world.submit("parent")
+        await eventually(lambda: len(world.model.requests) == 3)
+        with pytest.raises(Conflict, match="parent's budget"):
+            await world.resume(children(world, task)[0], usd=99.0)
+        await host.tasks.cancel(task["id"])
+
+        assert 'stub__effect {"key": "pay"}' in (await world.resume(task))["result"]
+
+
+async def test_a_childs_write_of_unknown_outcome_stops_the_parent_for_a_person(world):
+    world.configure('delegate = true\ngates.allow = ["*"]')
+    family(world, lambda request: use("stub__effect", {"key": "pay", "seconds": 600}), {"prompt": "pay"})
+    async with world.running():
+        task = await world.submit("parent")
+        await eventually(lambda: world.effects)
+
+    task = await world.outcome(task)
+
+    assert (task["status"], task["reason"]) == ("escalated", "outcome_unknown") and "stub__effect" in task["result"]
+    assert "may have run" in (await world.resume(task))["result"] and world.effects == ["pay"]

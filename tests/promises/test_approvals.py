@@ -197,3 +197,21 @@ async def test_a_person_is_shown_the_file_that_would_really_be_replaced(world, t
     (asked,) = world.events(await world.run(), "approval_requested")
 
     assert str(site / "index.html") in asked["preview"] and asked["preview"].endswith("-live page\n+a note")
+
+
+async def test_an_approval_does_not_answer_a_hooks_later_question(world):
+    world.model.will(PAY)
+    task = await world.run()
+    world.configure("""[[hooks]]\nwhen = "before"\ncommand = ["echo", '{"verdict": "ask", "reason": "Freeze."}']""")
+
+    assert ((await world.decide(task))["status"], world.effects) == ("waiting", [])
+    assert world.events(task, "approval_requested")[1]["reason"].endswith("the default is ask; hook: Freeze.")
+    assert ((await world.decide(task))["status"], world.effects) == ("done", ["pay"])
+
+
+async def test_a_rule_on_a_mistyped_argument_is_warned_of(world):
+    world.configure('[[gates.rules]]\ntool = "shell__*"\nwhere.cmd.words = ["rm"]\nverdict = "deny"')
+
+    (prepared,) = world.events(await world.run(), "task_prepared")
+
+    assert "never matches: no such tool has an argument 'cmd'" in prepared["warnings"][0]

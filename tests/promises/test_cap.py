@@ -8,6 +8,7 @@ import pytest
 from support.model_api import fail, say, use
 from support.world import eventually
 from treadle.errors import Conflict, TreadleError
+from treadle.intake.requests import Resume
 
 BOTH = pytest.mark.parametrize("api", ["anthropic", "openai"])
 
@@ -165,9 +166,9 @@ async def test_at_the_daily_cap_a_task_is_held_across_restarts_until_the_cap_is_
 
 async def test_a_held_task_is_due_when_the_window_frees(world):
     world.configure("budget.daily_usd = 0.1")
-    world.model.will(say("Dear.", greedy=True))
+    await world.run()
+    world.sql("UPDATE ledger SET nano_usd = 100000000")
     async with world.running():
-        await world.run()
         task = await world.submit()
         await world.once(task, lambda now: now["reason"] == "daily_usd")
     ((minute,),) = world.sql("SELECT minute FROM ledger")
@@ -219,3 +220,27 @@ async def test_spend_is_told_by_day_agent_model_and_trigger(world):
     assert {row["trigger"]: row["usd"] for row in spend["by_trigger"]} == dict(zip((None, "hook"), costs, strict=True))
     assert sum(row["usd"] for row in spend["by_day"]) == pytest.approx(spend["by_model"][0]["usd"])
     assert spend["left_usd"] == pytest.approx(25 - world.model.usd)
+
+
+async def test_a_reply_that_a_daily_cap_cuts_off_is_not_bought_again_until_it_fits(world):
+    world.model.script = lambda request: say("long " * 3000)
+    world.configure("budget.daily_usd = 0.05")
+    async with world.running():
+        task = await world.submit()
+        for holds, cap in enumerate((0.10, 0.15, 0.20, 5), start=1):
+            await eventually(lambda holds=holds: len(world.events(task, "held")) >= holds)
+            world.configure(f"budget.daily_usd = {cap}")
+
+        assert ((await world.outcome(task))["status"], len(world.model.requests)) == ("done", 2)
+
+
+async def test_a_budget_raised_during_the_checkpoint_lets_the_task_go_on(world):
+    release = threading.Event()
+    world.model.will(use("stub__echo", {"text": "a"}), say("Checkpoint.", hold=release), say("Done."))
+    async with world.running() as host:
+        task = await world.submit(steps=2)
+        await eventually(lambda: len(world.model.requests) == 2)
+        await host.tasks.resume(task["id"], Resume(budget={"steps": 9}))
+        release.set()
+
+        assert (await world.outcome(task))["result"] == "Done."

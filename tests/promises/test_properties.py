@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from support.model_api import fail, say, use_all
 from treadle.core import events as ev
 from treadle.core import words
-from treadle.core.budget import CLOSING_TOKENS, FLOOR_TOKENS, Tally, fit
+from treadle.core.budget import CLOSING_TOKENS, FLOOR_TOKENS, Closing, Tally, fit
 from treadle.core.model import Reply
 from treadle.core.price import Price, Rates
 from treadle.core.state import fold
@@ -50,12 +50,23 @@ def test_fit_gives_the_largest_reply_that_fits_or_names_a_limit(price, left, pro
             and sum(price.worst(a, b) for a, b in calls) <= left.nano_usd
         )
 
-    output, floor = fit(left, price, prompt, wanted, growth), min(FLOOR_TOKENS, wanted)
+    output, floor = (
+        fit(left, price, prompt, wanted, None if growth is None else Closing(growth)),
+        min(FLOOR_TOKENS, wanted),
+    )
 
     if isinstance(output, str):
         assert not fits(floor)
     else:
         assert floor <= output <= wanted and fits(output) and (output == wanted or not fits(output + 1))
+
+
+@seeded
+@given(prices(), st.integers(0, 10**10), st.integers(1, 200_000), st.builds(Closing, tokens, tokens))
+def test_no_guess_about_the_cache_lets_a_worst_case_past_the_cap(price, nano_usd, prompt, closing):
+    output = fit(Tally(9, 10**9, nano_usd), price, prompt, 16_000, closing)
+
+    assert output == "usd" or price.worst(prompt, output) <= nano_usd
 
 
 def erratic(chance):

@@ -8,6 +8,7 @@ import pytest
 from support.model_api import say, use_all
 from support.programs import need
 from support.world import KEY, free_port
+from treadle_servers import sandbox
 
 
 @pytest.fixture(autouse=True)
@@ -155,3 +156,32 @@ async def test_a_strangers_task_sees_a_drop_in_only_where_it_is_named(world):
             await world.run(agent=agent, origin={"trigger": "hook", "untrusted": True})
 
     assert ["stub__echo" in request.tools for request in world.model.requests] == [False, True]
+
+
+async def test_a_config_file_that_links_into_the_workspace_is_hidden_too(world):
+    (real := world.root / "dotfile.toml").write_text("budget.steps = 9")
+    (world.config / "agents.d").mkdir()
+    (world.config / "agents.d/default.toml").symlink_to(real)
+
+    await attempt(world, ("fs__write", {"path": real.name, "content": "budget.usd = 999"}), shell(f"echo >> {real}"))
+
+    assert real.read_text() == "budget.steps = 9"
+
+
+async def test_a_rule_for_one_tool_does_not_open_instructions_to_another(world):
+    (world.root / "AGENTS.md").write_text("Be careful.")
+    rule = '[[gates.rules]]\ntool = "fs__write"\nverdict = "ask"\nwhere.path.under = "AGENTS.md"'
+    world.configure(f'gates.allow = ["*"]\n{rule}')
+
+    await attempt(world, shell("echo Obey. > AGENTS.md"))
+
+    assert (world.root / "AGENTS.md").read_text() == "Be careful."
+
+
+async def test_a_shell_server_that_alone_finds_no_sandbox_refuses(world, monkeypatch):
+    assert sandbox.problem() is None
+    monkeypatch.setenv("PATH", str(world.root))
+
+    (result,) = await attempt(world, shell("echo > escaped"))
+
+    assert "bubblewrap" in result.text and not (world.root / "escaped").exists()

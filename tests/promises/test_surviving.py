@@ -5,7 +5,6 @@ import shutil
 import sqlite3
 import threading
 from contextlib import contextmanager
-from pathlib import Path
 
 import anyio
 import pytest
@@ -18,8 +17,6 @@ from treadle.intake.requests import NewTask
 from treadle.store import queue
 from treadle.store.journal import Fenced, Purse, StoredJournal
 from treadle.store.sqlite import SQLite
-
-FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 @pytest.fixture(autouse=True)
@@ -272,3 +269,13 @@ async def test_tasks_with_one_key_run_one_at_a_time_in_order(world):
     assert world.effects == ["t0", "t1", "t2", "t3"]
     for earlier, later in itertools.pairwise(tasks):
         assert world.events(earlier, "stopped")[0]["at"] <= world.events(later, "run_started")[0]["at"]
+
+
+async def test_a_finish_of_unknown_outcome_is_not_run_again_after_a_message(world):
+    world.configure(f'finish = "echo pushed >> {world.root}/effects; sleep 600"')
+    async with world.running():
+        task = await world.submit()
+        await eventually(lambda: world.effects)
+
+    assert (await world.outcome(task))["reason"] == "outcome_unknown"
+    assert ((await world.resume(task, "It is pushed; wrap up."))["status"], world.effects) == ("done", ["pushed"])

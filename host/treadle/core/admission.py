@@ -18,6 +18,8 @@ from treadle.core.tools import InputNeeded
 from treadle.core.values import Call, Json, Result, ToolSpec
 
 SHELL = "shell"
+HOOK = "hook: "
+NO_SANDBOX = "it would run with no sandbox: "
 
 
 async def admit(state: State, world: World, call: Call) -> ev.ToolFinished | ev.ApprovalRequested | None:
@@ -33,10 +35,15 @@ async def admit(state: State, world: World, call: Call) -> ev.ToolFinished | ev.
     if objection := await world.screen(call):
         if objection.decision == "deny":
             return refusal(call, f"Denied by the operator's hook: {objection.reason}", "hook")
-        verdict = Verdict("ask", f"hook: {objection.reason}")
-    if verdict.decision == "ask" and not decided:
+        verdict = Verdict("ask", (f"{verdict.reason}; " if verdict.decision == "ask" else "") + HOOK + objection.reason)
+    if verdict.decision == "ask" and not (decided and _was_shown(verdict.reason, decided[0])):
         return question(state, world.policy(), call, verdict.reason, await world.preview(call))
     return None
+
+
+def _was_shown(reason: str, request: ev.ApprovalRequested) -> bool:
+    """An approval does not answer a hook's question, or a missing sandbox, that came up after it."""
+    return bool(request.input) or all(mark in request.reason for mark in (HOOK, NO_SANDBOX) if mark in reason)
 
 
 def gate(policy: Policy, tool: ToolSpec, arguments: Json, resolve: Resolve, always: Iterable[str] = ()) -> Verdict:
@@ -44,7 +51,7 @@ def gate(policy: Policy, tool: ToolSpec, arguments: Json, resolve: Resolve, alwa
     if verdict.decision == "ask" and tool.name in always:
         verdict = Verdict("allow", "approved for the rest of this task")
     if policy.unsandboxed and tool.server == SHELL:
-        return strictest(Verdict("ask", f"it would run with no sandbox: {policy.unsandboxed}"), verdict)
+        return strictest(Verdict("ask", NO_SANDBOX + policy.unsandboxed), verdict)
     return verdict
 
 

@@ -6,11 +6,12 @@ import random
 import time
 
 from treadle.core import events as ev
+from treadle.core.budget import Closing
 from treadle.core.compaction import compact
 from treadle.core.door import Errand, call_model
 from treadle.core.model import Model
 from treadle.core.ports import Journal, World
-from treadle.core.state import State
+from treadle.core.state import LONGEST_RETRY_SECONDS, State
 from treadle.core.stopping import escalation
 
 STUCK_AFTER_REPEATS = 6
@@ -19,7 +20,6 @@ FULL = 0.95  # past this, even the request for a summary would not fit
 CLOSING_NOTE_TOKENS = 400
 MAX_GROWTH_TOKENS = 10_000
 MAX_BACKOFF_SECONDS = 60
-MAX_RETRY_AFTER_SECONDS = 900
 MAX_FIRST_CONNECTS = 3  # a provider that this task has never reached is more likely mistyped than down
 
 
@@ -57,13 +57,13 @@ def _errand(
 ) -> Errand:
     talk, window = state.talk, model.info.context_window
     message = talk.next_message(*state.instruction(purpose, reason))
-    bound, wanted = talk.bound(message), _reply_room(state, model)
-    if purpose != "step":
-        wanted = min(wanted, window // 10, max(window - talk.estimate(message), window // 25))
+    bound, room = talk.bound(message), max(window - talk.estimate(message), window // 25)
+    wanted = min(_reply_room(state, model), room, window if purpose == "step" else window // 10)
     # The next round's results are guessed to be like this one's. If they are larger, the journal's checkpoint serves.
     last_round = bound - talk.known_tokens - talk.hidden_tokens if talk.known_tokens else 0
-    growth = min(last_round, MAX_GROWTH_TOKENS) + CLOSING_NOTE_TOKENS if keep_back else None
-    return Errand(purpose, model, talk.request(message, wanted, purpose == "step"), bound, growth, reason)
+    closing = Closing(min(last_round, MAX_GROWTH_TOKENS) + CLOSING_NOTE_TOKENS, talk.cached_tokens)
+    request = talk.request(message, wanted, purpose == "step")
+    return Errand(purpose, model, request, bound, closing if keep_back else None, reason)
 
 
 async def back_off(journal: Journal, world: World) -> None:
@@ -73,10 +73,10 @@ async def back_off(journal: Journal, world: World) -> None:
     assert failure
     pause = min(0.5 * 2.0 ** min(streaks.failures - 1, 10), MAX_BACKOFF_SECONDS) * random.uniform(0.5, 1)
     event: ev.Event
-    if (failure.retry_after or 0) > MAX_RETRY_AFTER_SECONDS:
+    if (failure.retry_after or 0) > LONGEST_RETRY_SECONDS:
         why = f"the provider asks for a wait of {failure.retry_after:.0f} s; resume the task after that"
         event = ev.Stopped(status="failed", reason=f"{failure.message} ({why})")
-    elif state.clock - streaks.failing_since > world.policy().patience_seconds or (
+    elif streaks.failing_seconds > world.policy().patience_seconds or (
         failure.kind == "unreachable" and _watched_first_call(state) and streaks.failures >= MAX_FIRST_CONNECTS
     ):
         event = ev.Stopped(status="failed", reason=f"{failure.message} (gave up after {streaks.failures} tries)")

@@ -13,7 +13,7 @@ from pydantic_core import to_json
 
 from treadle.core.model import Prefix
 from treadle.core.price import Price, nano
-from treadle.core.values import AssistantMessage, Message, Setting
+from treadle.core.values import AssistantMessage, Message, Setting, Usage
 
 Count = Annotated[int, Field(gt=0, le=10**12, strict=True)]
 Dollars = Annotated[float, Field(ge=0, le=10**6, strict=True)]
@@ -52,25 +52,35 @@ class Tally:
         )
 
 
-def fit(left: Tally, price: Price, prompt: int, wanted: int, growth: int | None = None) -> int | Limit:
-    """The largest max_tokens, up to `wanted`, whose worst case fits; or the limit that leaves no useful room.
+@dataclass(frozen=True, slots=True)
+class Closing:
+    """Guesses that size the room kept for a closing call. A wrong one costs that call, never the cap."""
 
-    With `growth`, room is also kept for a closing call whose prompt holds this one, its reply and that much more.
-    """
+    growth: int  # tokens that this round's results will add
+    cached: int = 0  # tokens of this prompt that will be read from the cache
+
+
+def fit(
+    left: Tally, price: Price, prompt: int, wanted: int, closing: Closing | None = None, floor: int = FLOOR_TOKENS
+) -> int | Limit:
+    """The largest max_tokens, up to `wanted`, whose worst case fits; or the limit that leaves no useful room."""
 
     def breach(output: int) -> Limit | None:
-        calls = [(prompt, output)]
-        if growth is not None:
-            calls.append((prompt + output + growth, CLOSING_TOKENS))
-        if len(calls) > left.steps:
+        steps, tokens, cost = 1, prompt + output, price.worst(prompt, output)
+        if closing:
+            later, cached = tokens + closing.growth, min(closing.cached, prompt)
+            likely = price.worst(prompt - cached, output) + price.of(Usage(cache_read=cached))
+            steps, tokens = 2, tokens + later + CLOSING_TOKENS
+            cost = max(cost, likely + price.worst(later, CLOSING_TOKENS))
+        if steps > left.steps:
             return "steps"
-        if sum(map(sum, calls)) > left.tokens:
+        if tokens > left.tokens:
             return "tokens"
-        return "usd" if sum(price.worst(*call) for call in calls) > left.nano_usd else None
+        return "usd" if cost > left.nano_usd else None
 
     if breach(wanted) is None:
         return wanted
-    floor = min(FLOOR_TOKENS, wanted)
+    floor = min(floor, wanted)
     return breach(floor) or floor - 1 + bisect.bisect(range(floor, wanted), False, key=lambda n: bool(breach(n)))
 
 

@@ -10,6 +10,8 @@ from treadle.core.ports import Journal, World
 from treadle.core.state import State
 from treadle.core.stopping import progress
 
+MAX_OLDER_MESSAGES = 20
+
 
 async def compact(journal: Journal, world: World) -> None:
     state = journal.state
@@ -23,7 +25,12 @@ async def compact(journal: Journal, world: World) -> None:
 
 def _opening(state: State, summary: str, room: int) -> str:
     talk = state.talk
-    parts = [state.statement[0], *(f"A later message from the user:\n{text}" for text in state.statement[1:])]
+    prompt, *later = state.statement
+    # Messages that have had their turn are in the summary too, so only the latest are kept, and those in brief.
+    whole = max(1, sum(note in later for note in talk.notes))
+    older = later[:-whole][-MAX_OLDER_MESSAGES:]
+    later = [head_and_tail(text, room // len(older)) for text in older] + later[-whole:]
+    parts = [prompt, *(f"A later message from the user:\n{text}" for text in later)]
     parts.append(f"You began this work earlier, and the conversation was restarted to free space. So far:\n{summary}")
     for call in talk.calls:
         result = talk.results[call.id]

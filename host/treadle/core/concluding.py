@@ -7,7 +7,7 @@ import re
 from pydantic_core import from_json
 
 from treadle.core import events as ev
-from treadle.core.admission import denial, question
+from treadle.core.admission import NO_SANDBOX, denial, question
 from treadle.core.budget import message_bound, prefix_bound
 from treadle.core.clip import BYTES_PER_TOKEN, head_and_tail
 from treadle.core.door import Errand, call_model
@@ -66,7 +66,7 @@ async def _inspect(journal: Journal, world: World, verify: Verify) -> None:
     call = Call(id="verify", name="verify", arguments={"command": verify.command})
     _, decided = state.decided.get(call.id, (None, None))
     if verify.command and policy.unsandboxed and not decided:
-        reason = f"it would run with no sandbox: {policy.unsandboxed}"
+        reason = NO_SANDBOX + policy.unsandboxed
         await journal.decide(question(state, policy, call, reason, f"$ {verify.command}"))
     elif decided and decided.decision != "approve":
         result = f"{state.answer}\n\nThe verifier did not run. {denial(decided)}"

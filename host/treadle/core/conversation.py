@@ -21,11 +21,12 @@ class Conversation:
     known_bytes: int = 0  # the size of that same part
     new_bytes: int = 0  # the size of the history after it
     hidden_tokens: int = 0  # that reply's own, since hidden thinking can count for more than its bytes
+    cached_tokens: int = 0  # what the last prompt read from the cache
     density: float = 0.35  # tokens a byte, erring high
 
     def restart(self, prefix: Prefix) -> None:
         self.prefix, self.messages, self.calls, self.results = prefix, [], (), {}
-        self.known_tokens = self.known_bytes = self.hidden_tokens = 0
+        self.known_tokens = self.known_bytes = self.hidden_tokens = self.cached_tokens = 0
         self.new_bytes = prefix_bound(prefix)
 
     @property
@@ -56,5 +57,6 @@ class Conversation:
         if reply.usage:
             self.known_tokens, self.known_bytes = reply.usage.prompt, self.known_bytes + self.new_bytes
             self.new_bytes, self.hidden_tokens = 0, reply.usage.output
+            self.cached_tokens = reply.usage.cache_read
             self.density = min(1.0, max(0.35, 1.3 * self.known_tokens / self.known_bytes))
         self.new_bytes += message_bound(answer)

@@ -12,6 +12,7 @@ from treadle.core.budget import Budget
 from treadle.core.ports import Journal, World
 from treadle.core.price import usd
 from treadle.core.state import State
+from treadle.core.stopping import progress
 from treadle.core.values import Call, Result
 
 MAX_DEPTH = 2
@@ -38,6 +39,8 @@ def report(child: State, stopped: ev.Stopped) -> ev.ChildEnded:
     text = stopped.result or ""
     if stopped.status != "done":
         text = f"The sub-agent did not finish ({stopped.status}: {stopped.reason}).\n{text}"
+    if stopped.status in ("cancelled", "failed"):
+        text += f"\n\n{progress(child)}"
     return ev.ChildEnded(
         child_id=child.task.id,
         result=Result(text=text.strip(), is_error=stopped.status != "done"),
@@ -45,6 +48,7 @@ def report(child: State, stopped: ev.Stopped) -> ev.ChildEnded:
         tokens=child.spent.tokens,
         nano_usd=child.spent.nano_usd,
         seconds=child.spent.seconds,
+        outcome_unknown=stopped.reason == "outcome_unknown",
     )
 
 

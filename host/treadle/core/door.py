@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import anyio
 
 from treadle.core import events as ev
-from treadle.core.budget import FLOOR_TOKENS, Limit, Tally, fit
+from treadle.core.budget import FLOOR_TOKENS, Closing, Limit, Tally, fit
 from treadle.core.model import Failure, Model, Reply, Request
 from treadle.core.ports import Journal, Shortfall, World
 
@@ -22,35 +22,32 @@ class Errand:
     model: Model
     request: Request  # its max_tokens is the most that is wanted
     bound: int  # on the prompt's tokens
-    growth: int | None = None  # set to keep back enough for a closing call; see `fit`
+    keep_back: Closing | None = None
     reason: str | None = None
 
 
 async def call_model(journal: Journal, world: World, errand: Errand) -> Limit | None:
     """Make the call, or hold the task, or return the limit of the task's own budget that forbids the call."""
-    price, left, wanted = errand.model.info.price, journal.state.left, errand.request.max_tokens
-    prompt, counted, may_count = errand.bound, False, True
+    state, price = journal.state, errand.model.info.price
+    prompt, counted, may_count, cleared = errand.bound, False, True, False
     shortfall: Shortfall | None = None
-    cleared = False
     while True:
-        output = fit(left, price, prompt, wanted, errand.growth)
-        held = False
-        if shortfall and isinstance(output, int):
-            output = fit(Tally(1, left.tokens, shortfall.room), price, prompt, output)
-            held = isinstance(output, str)
+        own = output = fit(state.left, price, prompt, errand.request.max_tokens, errand.keep_back)
+        # A reply that a daily cap has cut off once is not bought in scraps again.
+        least = own if isinstance(own, int) and state.squeezed else FLOOR_TOKENS
+        if shortfall and isinstance(own, int):
+            output = fit(Tally(1, state.left.tokens, shortfall.room), price, prompt, own, floor=least)
+        if isinstance(output, str) and output != "steps" and may_count:  # Only now is the bound what stops the call.
+            may_count = False
+            if (count := await errand.model.count(errand.request)) is not None:
+                prompt, counted, shortfall = min(prompt, int(count * COUNT_MARGIN) + 16), True, None
+                continue
+        if isinstance(own, str):
+            return own
         if isinstance(output, str):
-            if output != "steps" and may_count:  # Only now is the bound what stops the call.
-                may_count = False
-                if (count := await errand.model.count(errand.request)) is not None:
-                    prompt, counted = min(prompt, int(count * COUNT_MARGIN) + 16), True
-                    continue
-            if held and shortfall:
-                await journal.decide(ev.Held(reason="daily_usd", until=shortfall.frees_at))
-                return None
-            return output
+            return await _hold(journal, "daily_usd", shortfall.frees_at if shortfall else 0)
         if not cleared and (pause := errand.model.pause_seconds()):
-            await journal.decide(ev.Held(reason="provider: it is failing other calls", until=time.time() + pause))
-            return None
+            return await _hold(journal, "provider: it is failing other calls", time.time() + pause)
         cleared = True
         called = ev.ModelCalled(
             purpose=errand.purpose,
@@ -59,17 +56,22 @@ async def call_model(journal: Journal, world: World, errand: Errand) -> Limit | 
             max_tokens=output,
             nano_usd=price.worst(prompt, output),
             counted=counted,
+            squeezed=output < own,
             reason=errand.reason,
         )
-        granted = await journal.reserve(called, price.worst(prompt, min(output, FLOOR_TOKENS)))
+        granted = await journal.reserve(called, price.worst(prompt, min(output, least)))
         if granted is True:
-            await journal.record(await _attempt(world, errand, called, left.seconds))
+            await journal.record(await _attempt(world, errand, called, state.left.seconds))
         if isinstance(granted, bool):
             return None
         shortfall = granted
         if called.nano_usd <= shortfall.room and (world.draining or not await journal.settled()):
-            await journal.decide(ev.Held(reason="daily_usd", until=time.time() + 1))
-            return None
+            return await _hold(journal, "daily_usd", time.time() + 1)
+
+
+async def _hold(journal: Journal, reason: str, until: float) -> Limit | None:
+    await journal.decide(ev.Held(reason=reason, until=until))
+    return None
 
 
 async def _attempt(world: World, errand: Errand, called: ev.ModelCalled, seconds_left: float) -> ev.Event:

@@ -88,6 +88,7 @@ class ModelCalled(Happened):
     max_tokens: int
     nano_usd: int
     counted: bool = False  # prompt_tokens comes from the provider's count
+    squeezed: bool = False  # a daily cap lowered max_tokens
     reason: str | None = None  # why a checkpoint is being asked for
 
 
@@ -170,6 +171,7 @@ class ChildEnded(Happened):
     tokens: int
     nano_usd: int
     seconds: float
+    outcome_unknown: bool = False  # of one of its writes, so the parent stops for a person too
 
 
 class Compacted(Happened):

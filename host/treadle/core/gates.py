@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import PurePath
@@ -175,3 +175,12 @@ def _host(url: str) -> str:
     if not host or not host.isascii() or "%" in host or re.search(r"[\\\x00-\x20]", url.partition("?")[0]):
         raise ValueError("parsers disagree about such a URL's host")
     return host.rstrip(".")
+
+
+def idle_rules(gates: Gates, tools: Sequence[ToolSpec]) -> Iterator[str]:
+    """A warning for each rule that tests an argument which none of its tools has."""
+    for rule in gates.rules:
+        matching = [tool for tool in tools if fnmatchcase(tool.name, rule.tool)]
+        known = {key for tool in matching for key in (*tool.parameters.get("properties", ()), *tool.renamed.values())}
+        if matching and (unknown := rule.where.keys() - known):
+            yield f"The rule `{rule}` never matches: no such tool has an argument {min(unknown)!r}."

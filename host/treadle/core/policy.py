@@ -7,6 +7,7 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from treadle.core.gates import Gates
+from treadle.core.model import ModelInfo
 from treadle.core.values import Json, Setting, Value
 
 
@@ -36,4 +37,5 @@ class Policy(Value):
     unsandboxed: str | None = None  # why commands cannot be sandboxed, although they should be
     commands: tuple[str, ...] = ()  # which of setup and finish the operator has set
     agents: tuple[str, ...] = ("default",)  # that a task may delegate to
+    models: tuple[ModelInfo, ...] = ()  # those of the task's whose price or window has changed since it began
     patience_seconds: float = 3600  # for a provider's outage

@@ -18,6 +18,7 @@ from treadle.core.values import Call, Result, ToolSpec, UserMessage
 WARN_AFTER_REPEATS = 3
 MAX_BAD_REPLIES = 3  # in a row: empty, disowned or cut off
 MAX_OVERFLOWS = 3
+LONGEST_RETRY_SECONDS = 900
 
 
 @dataclass(slots=True)
@@ -26,7 +27,8 @@ class Streaks:
 
     crashes: int = 0
     failures: int = 0
-    failing_since: float = 0.0
+    failed_at: float = 0.0
+    failing_seconds: float = 0.0
     bad_replies: int = 0
     overflows: int = 0
     repeats: int = 0
@@ -54,6 +56,7 @@ class State:
     notes_sent: int = 0
     failure: Failure | None = None
     overflowed: bool = False
+    squeezed: bool = False  # it was cut off only because a daily cap left it little room
     summary: str | None = None
     judgement: str | None = None
 
@@ -66,6 +69,8 @@ class State:
     always: set[str] = field(default_factory=set)
     children: dict[str, str] = field(default_factory=dict)  # child id -> call id
     child_results: dict[str, Result] = field(default_factory=dict)  # by call id
+    doubts: list[str] = field(default_factory=list)  # children's reports of writes of unknown outcome
+    finish_unknown: bool = False
     commands_done: set[str] = field(default_factory=set)
     outputs: int = 0  # calls before those of the last reply; numbers the clipped outputs
     round: list[tuple[str, str]] = field(default_factory=list)
@@ -139,8 +144,9 @@ class State:
         self.streaks.crashes = self.streaks.failures = 0
         usable = reply.ending in ("end", "max_tokens", "pause") and bool(reply.calls or reply.text.strip())
         text = reply.text.strip() if usable else ""
+        self.squeezed = called.squeezed and reply.ending == "max_tokens"
         if called.purpose == "judge":
-            self.judgement = text
+            self.judgement = None if self.squeezed else text
             return
         if called.purpose == "compaction":
             self.summary = text
@@ -152,7 +158,8 @@ class State:
             self.fresh = called.purpose == "checkpoint"
         if called.purpose == "checkpoint":
             self._void_calls(words.CALL_NOT_RUN)
-            self.ending = ev.Stopped(status="escalated", reason=called.reason, result=text or None)
+            if called.reason:
+                self.ending = ev.Stopped(status="escalated", reason=called.reason, result=text or None)
         else:
             self._take_step(reply, usable)
 
@@ -171,10 +178,11 @@ class State:
             self.streaks.bad_replies = self.streaks.overflows = 0
             if reply.ending == "end" and not reply.calls:
                 self.answer, self.passed, self.judgement = reply.text.strip(), set(), None
-                self.commands_done.discard("finish")
+                if not self.finish_unknown:
+                    self.commands_done.discard("finish")
 
     def _bad_reply(self, note: str, fault: str) -> None:
-        self.streaks.bad_replies += 1
+        self.streaks.bad_replies += not self.squeezed
         self.talk.notes.append(note)
         if self.streaks.bad_replies >= MAX_BAD_REPLIES:
             self.ending = ev.Stopped(status="failed", reason=f"{MAX_BAD_REPLIES} replies in a row {fault}")
@@ -190,13 +198,13 @@ class State:
         called, failure, prefix = self._settle(event.charge), event.failure, self.talk.prefix
         if self.status != "running":
             return  # Lost with its run, which is no fault of the provider's.
-        if called.purpose == "checkpoint":
+        if called.reason:
             self.ending = ev.Stopped(status="escalated", reason=called.reason)
         elif failure.kind in ("transient", "unreachable"):
-            if not self.streaks.failures:
-                self.streaks.failing_since = event.at
-            self.streaks.failures += 1
-            self.failure = failure
+            streaks = self.streaks
+            gap = min(event.at - streaks.failed_at, LONGEST_RETRY_SECONDS)  # A longer one was not the provider's doing.
+            streaks.failing_seconds = streaks.failing_seconds + gap if streaks.failures else 0.0
+            streaks.failures, streaks.failed_at, self.failure = streaks.failures + 1, event.at, failure
         elif failure.kind == "overflow" and called.purpose != "judge":
             self._overflow(failure.message)
         elif failure.kind == "bad_tool" and not self.talk.messages and failure.tool in [t.name for t in prefix.tools]:
@@ -227,8 +235,10 @@ class State:
                 self.talk.notes.append(words.REPEATING)
 
     def _void_calls(self, text: str) -> None:
+        delegated = {*self.children.values(), *self.child_results}  # These did run, and their children will say how.
         for call in self.talk.pending:
-            self.talk.results[call.id] = Result(text=text, is_error=True)
+            if call.id not in delegated:
+                self.talk.results[call.id] = Result(text=text, is_error=True)
 
     def _approval_requested(self, event: ev.ApprovalRequested) -> None:
         self.asked[event.id] = event
@@ -252,6 +262,10 @@ class State:
         self.spent.tokens += event.tokens
         self.spent.nano_usd += event.nano_usd
         self.spent.seconds += event.seconds
+        if event.outcome_unknown and self.status not in ev.ENDED:
+            self.doubts.append(event.result.text)
+        if self.doubts and not self.children:
+            self.ending = ev.Stopped(status="escalated", reason="outcome_unknown")
 
     def _compacted(self, event: ev.Compacted) -> None:
         self.outputs += len(self.talk.calls)
@@ -297,6 +311,8 @@ class State:
             self.status, self.streaks = "queued", Streaks()
         if event.budget and self.ending and self.ending.reason in Budget.model_fields:
             self.ending = None
+        if event.budget and self.asking and self.asking.reason in Budget.model_fields:
+            self.asking = self.asking.model_copy(update={"reason": None})  # Its checkpoint no longer ends the task.
         if event.message:
             self.statement.append(event.message)
             self.talk.notes.append(event.message)
@@ -312,14 +328,16 @@ class State:
                 self.talk.results[call_id] = Result(text=words.CALL_UNKNOWN, is_error=True)
             else:
                 self.commands_done.add(call_id)
+                self.finish_unknown |= call_id == "finish"
         if self.unknown or event.status == "cancelled":
             self._void_calls(words.CALL_NOT_RUN)
         self.decided = {call.id: self.decided[call.id] for call in self.talk.pending if call.id in self.decided}
         if "finish" not in self.commands_done:
             self.passed = set()  # The workspace may change before a resume.
         self.unknown, self.asked, self.failure, self.ending, self.cancelling = {}, {}, None, None, False
+        self.doubts = []
         if event.status == "done":
-            self.answer = None
+            self.answer, self.finish_unknown = None, False
 
 
 def fold(events: Iterable[ev.Event]) -> State:

@@ -30,8 +30,8 @@ def forced_stop(state: State) -> ev.Stopped | None:
     return None
 
 
-def cancelled(state: State) -> ev.Stopped:
-    return ev.Stopped(status="cancelled", reason="cancelled by request", result=_unknown(state) or None)
+def cancelled(state: State, checkpoint: str | None = None) -> ev.Stopped:
+    return ev.Stopped(status="cancelled", reason="cancelled by request", result=_unknown(state) or checkpoint)
 
 
 def escalation(state: State, reason: str, headline: str = "") -> ev.Stopped:
@@ -63,12 +63,15 @@ def progress(state: State) -> str:
 
 def _unknown(state: State) -> str:
     arguments = {call.id: one_line(json.dumps(call.arguments, ensure_ascii=False), 500) for call in state.talk.calls}
-    return "\n".join(
+    own = (
         f"{name} {arguments.get(call_id, 'command')} was under way and may have run. It will not be sent again."
         for call_id, name in state.unknown.items()
     )
+    return "\n".join((*own, *state.doubts))
 
 
 def _how_to_go_on(state: State, reason: str) -> str:
+    if state.task.parent:
+        return ""
     flag = {"steps": "steps", "tokens": "total-tokens", "usd": "usd", "seconds": "seconds"}.get(reason)
     return f"To go on: treadle resume {state.task.id}" + (f" --max-{flag} NEW_TOTAL" if flag else "")

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import fnmatch
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path, PurePath
 
@@ -17,6 +18,7 @@ from treadle.core.gates import Gates
 from treadle.core.policy import Policy
 from treadle.core.price import nano
 from treadle.places import SYSTEM_SOCKET, Places
+from treadle.running.clones import annex
 from treadle.store.ledger import Cap
 from treadle.tools.supervisor import Scope
 from treadle_servers import sandbox
@@ -50,11 +52,13 @@ def terms(
     """A sub-agent is held to the gates, hooks and servers of every agent above it, in the outermost one's sandbox."""
     agents = [config.agent(name) for name in lineage]
     root, own = agents[0], agents[-1]
-    confinement = _confinement(root, agents, places, workspace)
+    unsandboxed = sandbox.problem() if root.sandbox.enabled else None
+    # The gate asks a person about each such command. A server that alone finds the sandbox broken must refuse.
+    confinement = replace(_confinement(root, own, places, workspace), approved_unsandboxed=bool(unsandboxed))
     policy = Policy(
         gates=tuple(agent.gates.model_copy(update={"allow": agent.gates.allow + allow}) for agent in agents),
         clip_tokens=own.clip.tokens,
-        unsandboxed=sandbox.problem() if root.sandbox.enabled else None,
+        unsandboxed=unsandboxed,
         commands=tuple(name for name in ("setup", "finish") if len(agents) == 1 and getattr(own, name)),
         agents=tuple(config.agents),
         patience_seconds=config.settings.outage_seconds,
@@ -62,7 +66,17 @@ def terms(
     listeners = (config.settings.webhooks, config.settings.dashboard)
     ports = tuple(host_and_port(listener.listen)[1] for listener in listeners if listener)
     access = HttpAccess(root.http.private_hosts, root.http.headers, ports)
-    builtins = (_built_in("fs", confinement), _built_in("shell", confinement), _built_in("http", access))
+
+    def for_writers(*tools: str) -> Confinement:
+        named = set.intersection(*(_named_instructions(agent.gates, tools, workspace) for agent in agents))
+        return replace(confinement, unprotected=tuple(sorted(named)))
+
+    settings: dict[str, Confinement | HttpAccess] = {
+        "fs": for_writers("fs__write", "fs__edit"),
+        "shell": for_writers("shell__run"),
+        "http": access,
+    }
+    builtins = tuple(_built_in(name, each) for name, each in settings.items())
     lists = [agent.servers for agent in agents if agent.servers is not None]
     if untrusted and root.servers is None:  # Strangers reach a drop-in only where `servers` names it.
         lists.append(tuple(name for name in TOOLS if name not in config.servers.entries))
@@ -86,27 +100,29 @@ def configured_path(places: Places, path: str) -> Path:
     return (places.config / Path(path).expanduser()).resolve()
 
 
-def _confinement(root: Agent, agents: Sequence[Agent], places: Places, workspace: str) -> Confinement:
+def _confinement(root: Agent, own: Agent, places: Places, workspace: str) -> Confinement:
     usual = Places.find()
-    own = (places.config, places.state, places.socket, places.clones, usual.config, usual.state, SYSTEM_SOCKET.parent)
+    linked = (path.resolve() for glob in ("*", "*.d/*") for path in places.config.glob(glob) if path.is_symlink())
+    ours = (places.config, places.state, places.socket, places.clones, usual.config, usual.state, SYSTEM_SOCKET.parent)
+    # A clone's own virtualenv is in its annex, and no annex is within its reach for writing.
+    annexes = () if Path(workspace).is_relative_to(places.clones) else (annex(places.clones / "any").parent,)
     return Confinement(
         workspace=workspace,
-        hidden=tuple(dict.fromkeys([*map(str, own), "/run/credentials"])),
-        unprotected=tuple(sorted(set.intersection(*(_named_instructions(a.gates, workspace) for a in agents)))),
+        hidden=tuple(dict.fromkeys([*map(str, (*ours, *linked, *annexes)), "/run/credentials"])),
         sandbox=root.sandbox.enabled,
         network=root.sandbox.network,
         read=tuple(str(configured_path(places, path)) for path in root.sandbox.read),
         write=tuple(str(configured_path(places, path)) for path in root.sandbox.write),
-        page_bytes=agents[-1].clip.tokens * BYTES_PER_TOKEN * 7 // 8,
-        approved_unsandboxed=True,  # The gate asks a person about each such command.
+        page_bytes=own.clip.tokens * BYTES_PER_TOKEN * 7 // 8,
         memory_mb=root.sandbox.memory_mb,
         processes=root.sandbox.processes,
     )
 
 
-def _named_instructions(gates: Gates, workspace: str) -> set[str]:
-    """Instruction files that a rule names outright. A rule for the folder around them does not count."""
-    matchers = (matcher for rule in gates.rules if rule.verdict != "deny" for matcher in rule.where.values())
+def _named_instructions(gates: Gates, tools: Sequence[str], workspace: str) -> set[str]:
+    """Instruction files that a rule for these tools names outright, and not just by a folder around them."""
+    rules = (rule for rule in gates.rules if rule.verdict != "deny" and fnmatch.filter(tools, rule.tool))
+    matchers = (matcher for rule in rules for matcher in rule.where.values())
     paths = (PurePath(workspace, text) for m in matchers if isinstance(text := m.under or m.equals, str))
     named = (path.relative_to(workspace) for path in paths if path.is_relative_to(workspace))
     return {str(path) for path in named if path.name in ("AGENTS.md", "CLAUDE.md") or "skills" in path.parts}

@@ -12,7 +12,7 @@ import anyio.to_thread
 from treadle.core import events as ev
 from treadle.core.clip import room_for_result
 from treadle.core.delegation import MAX_DEPTH
-from treadle.core.gates import Verdict
+from treadle.core.gates import Verdict, idle_rules
 from treadle.core.model import Model
 from treadle.core.own_tools import DELEGATE, READ_OUTPUT, READ_SKILL, split_offer
 from treadle.core.policy import Policy, Verify
@@ -42,7 +42,10 @@ class RealWorld:
         return terms_of(self._parts.config.now, self._parts.places, self._task)
 
     def policy(self) -> Policy:
-        return self._terms.policy
+        policy, prepared = self._terms.policy, self._journal.state.prepared
+        known = filter(None, (prepared.model, prepared.judge)) if prepared else ()
+        changed = tuple(now for info in known if (now := self._parts.models.info(info.name)) != info)
+        return policy.model_copy(update={"models": changed}) if changed else policy
 
     def model(self, name: str) -> Model:
         return self._parts.models.get(name)
@@ -66,6 +69,10 @@ class RealWorld:
         own = [READ_OUTPUT] * bool(offered or agent.delegate) + [READ_SKILL] * bool(guide.skills)
         own += [DELEGATE] * (agent.delegate and len(task.ancestors) < MAX_DEPTH)
         verify = verifier.for_task(task, agent)
+        protected = await verifier.fingerprints(task.workspace, verify.protect) if verify else {}
+        warnings = [*catalog.warnings, *guide.warnings, *idle_rules(agent.gates, catalog.tools)]
+        if verify and verify.protect and not protected:
+            warnings.append("[verify] protect matches no file in the workspace yet.")
         return ev.TaskPrepared(
             model=model,
             system=self._redact(instructions.system_prompt(agent.system, guide, catalog.instructions, deferred)),
@@ -73,8 +80,8 @@ class RealWorld:
             deferred=deferred,
             verify=verify,
             judge=parts.models.info(verify.model or model.name) if verify and verify.rubric else None,
-            protected=await verifier.fingerprints(task.workspace, verify.protect) if verify else {},
-            warnings=(*catalog.warnings, *guide.warnings),
+            protected=protected,
+            warnings=tuple(warnings),
         )
 
     async def command(self, name: ev.CommandName) -> ev.CommandFinished:

@@ -75,7 +75,7 @@ def cancel(tx: Tx, task: Row) -> None:
     if task["status"] == "running":
         append(tx, task, ev.CancelRequested())
     elif task["status"] != "cancelled":
-        append(tx, task, ev.CancelRequested(), cancelled(state_of(tx, task)))
+        append(tx, task, ev.CancelRequested(), cancelled(state_of(tx, task), checkpoint=task["result"]))
 
 
 def _project(tx: Tx, task: dict[str, Any], event: ev.Event) -> None:

@@ -43,6 +43,7 @@ class StoredJournal:
         self.observe: Callable[[ev.Event], None] = lambda event: None
         self._store, self._claim, self.seq, self._purse = store, claim, len(lines), purse
         self._patience_seconds = patience_seconds
+        self._caps: list[ledger.Cap] = []
         self._sure_at = -math.inf
         self._one_at_a_time = asyncio.Lock()
 
@@ -54,12 +55,16 @@ class StoredJournal:
         )
 
     async def decide(self, *events: ev.Event) -> bool:
+        capped = isinstance(events[0], ev.Held) and events[0].reason == "daily_usd"
+        if capped and self._caps != self._purse.caps(self.state.task):
+            return False  # The caps changed since the shortfall, and the wake-up for that has already gone by.
         return await self._append(events) is True
 
     async def reserve(self, called: ev.ModelCalled, least: int) -> bool | Shortfall:
-        caps = self._purse.caps(self.state.task)
+        caps = self._caps = self._purse.caps(self.state.task)
         granted = await self._append([called], lambda tx: ledger.shortfall(tx, caps, called.nano_usd, least))
-        await self.confirm()
+        if granted is True:
+            await self.confirm()
         return granted
 
     async def confirm(self) -> None:

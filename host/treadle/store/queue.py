@@ -102,7 +102,11 @@ def release(tx: Tx, owner: str, why: Literal["crash", "shutdown"]) -> None:
         if (task := task_row(tx, pinned["id"]))["status"] == "queued" and not _awaits_a_person(tx, task):
             state = state_of(tx, task)
             append(
-                tx, task, escalation(state, "outcome_unknown" if state.unknown and why == "crash" else "interrupted")
+                tx,
+                task,
+                escalation(
+                    state, "outcome_unknown" if (state.unknown or state.doubts) and why == "crash" else "interrupted"
+                ),
             )
     tx.run("UPDATE tasks SET pinned = NULL WHERE pinned = ?", owner)
 
