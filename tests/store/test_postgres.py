@@ -181,6 +181,7 @@ def test_an_upgrade_waits_until_older_nodes_have_gone(connect, monkeypatch):
         ("postgresql://treadle:x@hunter2@{at}/postgres", "percent-encoded"),
         ("postgresql://treadle:hunter2/x@{at}/postgres", "percent-encoded"),
         ("treadle:hunter2@{at}", "Write it as postgresql://"),
+        ("postgresql://treadle:hunter2@{at}/postgres?connect_timeout=soon", "libpq's options"),
         ("", "Write it as postgresql://"),
     ],
 )

@@ -163,11 +163,12 @@ def _parse(url: str) -> dict[str, Any]:
     """No message quotes it. A bare @ or / in a password would put part of that in the host or the port."""
     with suppress(psycopg.Error):
         given = conninfo_to_dict(url.strip())
-        if given and "@" not in str(given.get("host")) and re.fullmatch("[0-9,]*", str(given.get("port", ""))):
+        numbers = f"{given.get('port', '')}{given.get('connect_timeout', '')}"
+        if given and "@" not in str(given.get("host")) and re.fullmatch("[0-9,]*", numbers):
             return given
     raise TreadleError(
         "cluster.postgres cannot be read. Write it as postgresql://USER:PASSWORD@HOST:PORT/DATABASE,"
-        " with special characters percent-encoded."
+        " with special characters percent-encoded, and only libpq's options after a ?."
     )
 
 
