@@ -204,3 +204,16 @@ async def test_a_write_whose_server_dies_is_reported_and_not_sent_again(world):
 
     lost, later = world.results(task)
     assert lost["is_error"] and later["text"] == "back" and world.effects == ["once"]
+
+
+async def test_a_task_whose_workspace_has_gone_pays_for_no_more_steps(world):
+    task = await world.run()
+    world.workspace.rmdir()
+
+    task = await world.resume(task, "More.")
+
+    assert (task["status"], len(world.model.requests)) == ("failed", 1) and "is not a folder" in task["reason"]
+
+
+async def test_a_workspace_may_be_a_top_level_folder(world):
+    assert (await world.run(origin={"workspace": "/tmp"}))["status"] == "done"

@@ -9,6 +9,7 @@ from typing import Literal
 
 from treadle.core import events as ev
 from treadle.core import words
+from treadle.core.admission import HOOK
 from treadle.core.door import COUNT_MARGIN
 from treadle.core.gates import Verdict
 from treadle.core.model import Failure, ModelInfo, Reply, Request
@@ -53,8 +54,8 @@ class RecordedWorld:
         match self._playback.next_word_on(call.id):
             case ev.ToolFinished(source="hook", result=result):
                 return Verdict("deny", result.text.partition(": ")[2])
-            case ev.ApprovalRequested(reason=reason) if reason.startswith("hook: "):
-                return Verdict("ask", reason.removeprefix("hook: "))
+            case ev.ApprovalRequested(reason=reason) if HOOK in reason:
+                return Verdict("ask", reason.partition(HOOK)[2])
         return None
 
     async def preview(self, call: Call) -> str:

@@ -63,9 +63,10 @@ def remove(clone: str | Path) -> None:
 
 async def ensure(task: TaskCreated) -> None:
     """The clone appears whole or not at all, so a crash halfway only means starting it again."""
-    target, source, bare = Path(task.workspace), task.clone_of, str(repository(task))
+    target, source = Path(task.workspace), task.clone_of
     if not source or target.exists():
         return
+    bare = str(repository(task))
     partial, name = target.with_suffix(".partial"), branch(task) or ""
     try:
         await anyio.to_thread.run_sync(remove, target)

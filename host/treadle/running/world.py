@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
-from pathlib import Path, PurePath
+from pathlib import PurePath
 from typing import Literal
 
 import anyio.to_thread
@@ -48,7 +48,12 @@ class RealWorld:
         return policy.model_copy(update={"models": changed}) if changed else policy
 
     def model(self, name: str) -> Model:
+        self._need_workspace()  # It may have gone, or this node may lack it: then no step is worth paying for.
         return self._parts.models.get(name)
+
+    def _need_workspace(self) -> None:
+        if not os.path.isdir(workspace := self._task.workspace):  # noqa: PTH112 - this is on every step's path
+            raise TreadleError(f"The workspace {workspace} is not a folder. Create it, then resume the task.")
 
     def resolve(self, path: str) -> PurePath:
         return resolve(self._task.workspace, path)
@@ -60,8 +65,7 @@ class RealWorld:
         task, parts = self._task, self._parts
         await clones.ensure(task)
         agent, scope = self._terms.agent, self._terms.scope
-        if not Path(task.workspace).is_dir():
-            raise TreadleError(f"The workspace {task.workspace} is not a folder. Create it, then resume the task.")
+        self._need_workspace()
         model = parts.models.info(task.model or agent.model)
         catalog = await parts.supervisor.catalog(scope)
         offered, deferred = split_offer(catalog.tools)

@@ -31,6 +31,8 @@ def resume(tx: Tx, prefix: str, message: str | None, limits: Json, pin: str | No
     name, status = f"Task {task['id']}", task["status"]
     if status in ev.ENDED and task["parent"]:
         raise Conflict(f"{name} was delegated and has reported back. Resume its parent, {task['parent']}.")
+    if status in ev.ENDED and ":" in (task["trigger_name"] or ""):
+        raise Conflict(f"{name} was a trial of an eval or a replay. Run that again instead.")
     if limits and task["parent"]:
         raise Conflict(f"{name} spends a share of its parent's budget. Raise that instead: task {task['parent']}.")
     if status == "done" and not message:
