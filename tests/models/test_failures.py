@@ -1,5 +1,6 @@
 """Trouble comes back as a value that says whether to try again, and whether it was paid for."""
 
+import asyncio
 import socket
 import threading
 import time
@@ -8,9 +9,12 @@ from email.utils import formatdate
 import pytest
 
 from support.model_api import Answer, fail, say, use
-from treadle.core.model import Failure, Reply
+from treadle.config.providers import ModelSettings, ProviderSettings
+from treadle.core.model import Failure, Prefix, Reply, Request
+from treadle.core.values import UserMessage
 from treadle.models.breaker import PROBE_SECONDS, Breaker
 from treadle.models.failures import retry_after
+from treadle.models.registry import Models
 
 DOWN = Failure(kind="transient", message="down")
 
@@ -168,3 +172,22 @@ def test_one_probe_goes_at_a_time_and_a_lost_one_is_replaced():
     assert [breaker.pause_seconds() == 0 for _ in range(2)] == [True, False]
     breaker.record(Reply())
     assert [breaker.pause_seconds() for _ in range(2)] == [0, 0]
+
+
+@pytest.mark.parametrize("answer", [b"", b"not HTTP\r\n\r\n"])
+@pytest.mark.parametrize(("api", "route"), [("anthropic", ""), ("openai", "/v1")])
+async def test_a_connection_that_breaks_after_the_request_is_billed(api, route, answer):
+    async def serve(reader, writer):
+        await reader.readuntil(b"]}")
+        writer.write(answer)
+        writer.close()
+
+    async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
+        models = Models({})
+        url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}{route}"
+        price = ModelSettings(price={"input": 1, "output": 1})
+        models.configure({"p": ProviderSettings(api=api, base_url=url)}, {"p:m": price})
+        failure = await models.get("p:m").reply(Request(Prefix(""), [UserMessage(texts=("Hi.",))], 100), print)
+        await models.aclose()
+
+    assert (failure.kind, failure.billed) == ("transient", True)

@@ -10,12 +10,13 @@ from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from typing import Any, ClassVar, Protocol, cast
 
+import aiohttp.http
 import httpx2
 
 from treadle.core.model import Failure, ModelInfo, Reply, Request
 from treadle.core.values import Json
 from treadle.errors import TreadleError
-from treadle.models.connection import Connection
+from treadle.models.connection import Connection, never_sent
 from treadle.models.endpoints import Endpoint
 from treadle.models.failures import one_line, refusal, retry_after
 from treadle.models.sendable import clean_text
@@ -24,7 +25,7 @@ STREAM_BYTES = 2**20  # with STREAM_BYTES_A_TOKEN for each token allowed; a toke
 STREAM_BYTES_A_TOKEN = 1024
 LINGER_SECONDS = 1  # after the last event, for the end of the response, which lets its socket be used again
 
-_NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
+BROKEN = (httpx2.HTTPError, aiohttp.ClientError, aiohttp.http.HttpProcessingError, ssl.SSLError)
 ODD_SHAPES = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 
@@ -96,7 +97,7 @@ class Adapter(ABC):
             failure = None if draft.whole else self._lost(f"timed out ({limit} = {getattr(settings, limit):g})")
         except TreadleError as error:
             failure = Failure(kind="fatal", message=one_line(str(error), self.endpoint))
-        except (self.sdk_error, httpx2.HTTPError, ssl.SSLError) as error:
+        except (self.sdk_error, *BROKEN) as error:
             failure = None if draft.whole else self._failure(error, request)
         if failure or not draft.whole:
             return failure or self._lost("ended its stream before the reply was complete")
@@ -139,7 +140,7 @@ class Adapter(ABC):
             return failure.model_copy(update={"retry_after": retry_after(response.headers)})
         cause = error if isinstance(error, httpx2.HTTPError) else error.__cause__ or error
         why = one_line(str(cause) or type(cause).__name__, self.endpoint).rstrip(".")
-        if isinstance(cause, _NEVER_SENT):
+        if never_sent(error):
             name, address = self.endpoint.name, self.endpoint.address
             message = f"Cannot reach {name} at {address}: {why}. Check that it is up, and its base_url."
             return Failure(kind="unreachable", message=message)

@@ -14,7 +14,7 @@ import httpx2
 from treadle.core.model import Ending, Prefix, Reply, Request
 from treadle.core.values import AssistantMessage, Call, Json, Message, Result, Usage
 from treadle.errors import TreadleError
-from treadle.models.adapter import ODD_SHAPES, Adapter
+from treadle.models.adapter import BROKEN, ODD_SHAPES, Adapter
 from treadle.models.connection import Connection
 from treadle.models.endpoints import Endpoint
 from treadle.models.sendable import NO_WORDS, calls_from, clean, clean_text, encode, token_count
@@ -57,7 +57,7 @@ class AnthropicModel(Adapter):
 
     @staticmethod
     def connect(endpoint: Endpoint) -> Connection:
-        return Connection(endpoint, _sdk_client, anthropic.omit)
+        return Connection(endpoint, anthropic, _sdk_client)
 
     def draft(self) -> _Draft:
         return _Draft()
@@ -70,7 +70,7 @@ class AnthropicModel(Adapter):
         try:
             async with asyncio.timeout(COUNT_SECONDS), self.connection.post(f"{self.route}/count_tokens", body) as sent:
                 return token_count(json.loads(await sent.aread())["input_tokens"]) or None
-        except (anthropic.APIError, httpx2.HTTPError, OSError, TreadleError, *ODD_SHAPES):
+        except (anthropic.APIError, *BROKEN, OSError, TreadleError, *ODD_SHAPES):
             return None
 
     def _body(self, request: Request, options: Json) -> bytes:

@@ -1,4 +1,4 @@
-"""One provider's SDK clients and their sockets, shared by all its models and tasks."""
+"""One provider's SDK client and its sockets, shared by all its models and tasks."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import Any
 
+import aiohttp
 import anyio
 import httpx2
 
@@ -16,41 +17,33 @@ from treadle.errors import TreadleError
 from treadle.models.breaker import Breaker
 from treadle.models.endpoints import Endpoint
 
-# httpx2 walks its whole pool at the start and end of each request, so many small pools are far cheaper than one.
-STREAMS_A_CLIENT = 8
 KEEP_ALIVE_SECONDS = 30
 
-SdkClient = Any  # the two SDKs have the same `post` and `close`, but no common type
+Sdk = Any  # the two SDKs' modules, and their clients, have the same shape but no common type
 
 
 class Connection:
-    def __init__(
-        self, endpoint: Endpoint, sdk_client: Callable[[Endpoint, httpx2.AsyncClient], SdkClient], omit: object
-    ) -> None:
-        """`omit` is the SDK's marker for a header that is not to be sent."""
+    def __init__(self, endpoint: Endpoint, sdk: Sdk, sdk_client: Callable[[Endpoint, httpx2.AsyncClient], Sdk]) -> None:
         self.endpoint = endpoint
         own = endpoint.settings.headers
         has_key = endpoint.settings.api_key or "authorization" in map(str.lower, own)
-        self._options = {"headers": own if has_key else own | {"Authorization": omit}}
+        self._options = {"headers": own if has_key else own | {"Authorization": sdk.omit}}
         self.breaker = Breaker()
-        self._sdk_client = sdk_client
-        self._clients: list[SdkClient] = []
-        self._free: list[SdkClient] = []  # a client once for each stream that it has room for; the warmest last
+        self._sdk, self._sdk_client = sdk, sdk_client
+        self._client: Sdk = None
+        self._streams = 0
         self._timer: asyncio.TimerHandle | None = None
         self._closing: asyncio.Task[None] | None = None
 
     @asynccontextmanager
     async def post(self, route: str, body: bytes) -> AsyncIterator[httpx2.Response]:
         """The response, unread. Raises the SDK's errors, or TreadleError before anything is sent."""
+        self.warm()
+        self._streams += 1
         if self._timer:
             self._timer.cancel()
-        if not self._free:
-            self._clients.append(self._new_client())
-            self._free += self._clients[-1:] * STREAMS_A_CLIENT
-        free = self._free
-        client = free.pop()
         try:
-            response = await client.post(
+            response = await self._client.post(
                 route, cast_to=httpx2.Response, content=body, options=self._options, stream=True
             )
             try:
@@ -60,45 +53,52 @@ class Connection:
                     with anyio.CancelScope(shield=True):  # hanging up is what stops the provider's meter
                         await response.aclose()
         finally:
-            free.append(client)
-            if free is self._free and len(free) == len(self._clients) * STREAMS_A_CLIENT:
-                self._timer = asyncio.get_running_loop().call_later(KEEP_ALIVE_SECONDS, self._close_clients)
+            self._streams -= 1
+            if not self._streams:  # This also ends a connection that a reload has replaced.
+                self._timer = asyncio.get_running_loop().call_later(KEEP_ALIVE_SECONDS, self._close)
 
     def warm(self) -> None:
-        self._new_client()  # the first one imports the transport; it opens nothing
-
-    async def aclose(self) -> None:
-        if self._timer:
-            self._timer.cancel()
-        if self._closing:
-            await self._closing
-        await self._close_clients()
-
-    def _close_clients(self) -> asyncio.Task[None]:
-        """A pool drops stale sockets only when it is used, so an idle daemon would keep them all."""
-
-        async def close(clients: list[SdkClient]) -> None:
-            for client in clients:
-                await client.close()
-
-        self._closing = asyncio.create_task(close(self._clients))
-        self._clients, self._free = [], []
-        return self._closing
-
-    def _new_client(self) -> SdkClient:
+        """Make the client, which opens nothing."""
+        if self._client:
+            return
         try:
-            http = httpx2.AsyncClient(
+            url = httpx2.URL(self.endpoint.base_url)
+            # The SDKs' aiohttp transport: a request costs far less CPU, and its pool does not slow as it grows.
+            http = self._sdk.DefaultAioHttpClient(
                 verify=_tls(),
                 timeout=httpx2.Timeout(None, connect=self.endpoint.settings.connect_seconds),
-                limits=httpx2.Limits(max_connections=None, keepalive_expiry=KEEP_ALIVE_SECONDS),
+                limits=httpx2.Limits(max_connections=0, keepalive_expiry=KEEP_ALIVE_SECONDS),  # 0 is no limit
+                follow_redirects=False,
+                auth=(url.username, url.password) if url.userinfo else None,
                 trust_env=self.endpoint.host not in ("127.0.0.1", "localhost", "::1"),  # a proxy cannot reach those
             )
-            return self._sdk_client(self.endpoint, http)
+            self._client = self._sdk_client(self.endpoint, http)
+            self._client.base_url = url.copy_with(userinfo=b"")  # aiohttp refuses a login given twice
         except (ImportError, OSError, ValueError, httpx2.InvalidURL) as error:
             raise TreadleError(
                 f"Cannot make a client for {self.endpoint.name}: {str(error).rstrip('.')}. "
                 "Check its base_url, the *_PROXY variables and SSL_CERT_FILE."
             ) from error
+
+    async def aclose(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._close()
+        if self._closing:
+            await self._closing
+
+    def _close(self) -> None:
+        if self._client:
+            self._closing, self._client = asyncio.create_task(self._client.close()), None
+
+
+def never_sent(error: BaseException | None) -> bool:
+    """Told from aiohttp's own error, since the SDKs call a connection that drops after the request a failed connect."""
+    while error and not isinstance(error, aiohttp.ClientError):
+        error = error.__cause__
+    return isinstance(
+        error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError | aiohttp.ClientHttpProxyError
+    )
 
 
 @functools.cache

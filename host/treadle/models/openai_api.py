@@ -57,7 +57,7 @@ class OpenAIModel(Adapter):
 
     @staticmethod
     def connect(endpoint: Endpoint) -> Connection:
-        return Connection(endpoint, _sdk_client, openai.omit)
+        return Connection(endpoint, openai, _sdk_client)
 
     def draft(self) -> _Draft:
         return _Draft()
