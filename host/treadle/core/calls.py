@@ -30,7 +30,7 @@ async def run_calls(journal: Journal, world: World) -> None:
 
     def kind(call: Call) -> str:
         tool = state.tools.get(call.name)
-        return "delegate" if tool == DELEGATE else "read" if tool and tool.read_only else call.id
+        return "delegate" if call.name == DELEGATE.name else "read" if tool and tool.read_only else call.id
 
     batch: list[Call] = []
     for call in list(takewhile(lambda call: kind(call) == kind(pending[0]), pending))[:MAX_READS_AT_ONCE]:

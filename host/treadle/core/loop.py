@@ -27,7 +27,7 @@ async def advance(journal: Journal, world: World) -> None:
             await journal.decide(ev.Held(reason=None, until=time.time()))
         else:
             try:
-                if (policy := world.policy()) != journal.state.policy:
+                if (policy := world.policy()) is not journal.state.policy and policy != journal.state.policy:
                     await journal.record(ev.PolicyNoted(policy=policy))
                     continue
                 await next_step(journal.state)(journal, world)

@@ -44,7 +44,7 @@ class RealWorld:
     def policy(self) -> Policy:
         policy, prepared = self._terms.policy, self._journal.state.prepared
         known = filter(None, (prepared.model, prepared.judge)) if prepared else ()
-        changed = tuple(now for info in known if (now := self._parts.models.info(info.name)) != info)
+        changed = tuple(now for info in known if (now := self._parts.models.info(info.name)) is not info and now != info)
         return policy.model_copy(update={"models": changed}) if changed else policy
 
     def model(self, name: str) -> Model:
@@ -104,10 +104,10 @@ class RealWorld:
         assert state.prepared
         await self._journal.confirm()
         outcome: Outcome
-        if tool == READ_OUTPUT:
+        if tool.name == READ_OUTPUT.name:
             room = room_for_result(terms.policy.clip_tokens, len(state.talk.calls), state.prepared.model.context_window)
             outcome = await parts.outputs.read(self._task.id, room, **call.arguments)
-        elif tool == READ_SKILL:
+        elif tool.name == READ_SKILL.name:
             skill = instructions.read_skill(terms.scope.confinement, parts.places.config, **call.arguments)
             outcome = Result(text=self._redact(skill.text), is_error=skill.is_error)
         else:  # The supervisor redacts all that a server sends.
