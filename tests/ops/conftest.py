@@ -1,5 +1,6 @@
 import pytest
 
+from support.forking import forking
 from support.receiver import Receiver
 
 
@@ -8,3 +9,8 @@ def receiver():
     made = Receiver()
     yield made
     made.close()
+
+
+@pytest.fixture
+def world(world):
+    return forking(world)

@@ -56,3 +56,5 @@ def _make_virtualenv(folder, with_pytest):
             if ".." not in file.parts and file.suffix != ".pyc":
                 (packages / file).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy2(file.locate(), packages / file)
+                if (cache := Path(file.locate()).with_name("__pycache__")).is_dir() and file.name == "__init__.py":
+                    shutil.copytree(cache, (packages / file).with_name(cache.name))  # Else each run compiles it all.

@@ -5,6 +5,7 @@ import pytest
 from playwright.sync_api import expect
 
 from support.browser import TOKEN, Site, chromium
+from support.forking import forking
 from support.programs import need
 from support.world import PATIENCE
 from treadle.web.passes import Passes
@@ -34,7 +35,7 @@ def shared_site(tmp_path_factory):
         made.write("servers.d/broken.json", json.dumps({"mcpServers": {"broken": {"command": "no-such-program"}}}))
         made.write("agents.d/editor.toml", 'gates.allow = ["fs__edit", "delegate"]\nbudget.steps = 77')
         made.write("triggers.d/yearly.toml", 'kind = "cron"\nschedule = "0 3 1 1 *"\nprompt = "Tidy up"')
-        made.serve()
+        forking(made).serve()
         yield made
 
 

@@ -5,6 +5,7 @@ import contextlib
 from playwright.sync_api import expect
 
 from support.browser import Site
+from support.forking import forking
 from support.model_api import fail, say
 
 
@@ -84,7 +85,7 @@ def test_the_theme_follows_the_system_until_one_is_chosen(page):
 
 def test_a_new_daemon_says_how_to_begin_and_when_its_cap_holds_a_task(page, tmp_path):
     with contextlib.closing(Site(tmp_path, "budget.daily_usd = 0.0001\nsandbox.enabled = false")) as fresh:
-        fresh.serve()
+        forking(fresh).serve()
         page.visit("/", fresh.url)
         for words in ("Nothing needs you.", "Nothing was spent", "No tasks yet."):
             expect(page.get_by_text(words)).to_be_visible()
