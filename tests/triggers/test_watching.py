@@ -135,3 +135,18 @@ async def test_a_trigger_that_was_switched_off_does_not_make_up_for_it(world):
         put(world, "later")
         await eventually(lambda: "⟦later⟧" in "".join(prompts(world)))
     assert "while-off" not in "".join(prompts(world))
+
+
+async def test_a_file_that_the_template_fails_on_holds_up_no_other_and_waits_for_a_mended_one(world):
+    path = world.config / "triggers.d/inbox.toml"
+    async with watching(world, prompt="{{ path.split('/')[-1].split('-')[1].upper() }}"):
+        put(world, "dashless", "gone")
+        await eventually(lambda: len(memory(world)["due"]) == 2)
+        put(world, "sound-one")
+        await fired(world, 1)
+        assert "'dashless': The trigger's prompt fails" in (await world.triggers.describe())[0]["error"]
+        (world.workspace / "gone").unlink()
+        await eventually(lambda: len(memory(world)["due"]) == 1)
+        world.write("triggers.d/inbox.toml", path.read_text().replace("[1]", "[0]"))
+        await fired(world, 2)
+    assert prompts(world) == ["⟦ONE⟧", "⟦DASHLESS⟧"]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import logging
 import math
 import os
 import socket
@@ -22,11 +23,13 @@ from treadle.config.triggers import Watch
 from treadle.core.values import Json
 from treadle.errors import TreadleError
 from treadle.intake import authorship
-from treadle.intake.firing import Firing, RateLimited, render
+from treadle.intake.firing import Firing, RateLimited, Unrenderable, render
 from treadle.running.parts import Parts
 from treadle.running.terms import configured_path
 from treadle.store import marks
 from treadle_servers.guard import is_placeholder
+
+log = logging.getLogger(__name__)
 
 MAX_FILES = 20_000
 MAX_PATHS_A_TASK = 200
@@ -73,8 +76,7 @@ class Watcher:
                     memory = await self._recall()
                     while self._identity() == identity:  # A watch does not outlive its folder.
                         self._stirred = anyio.Event()
-                        wait = min(await self._look(memory), await self._deliver(memory), RESCAN_SECONDS)
-                        errors.pop(self._name, None)
+                        wait = min(await self._look(memory), await self._deliver(memory, errors), RESCAN_SECONDS)
                         with anyio.move_on_after(wait):
                             await self._stirred.wait()
                 finally:
@@ -162,17 +164,27 @@ class Watcher:
             await self._remember(memory)
         return wait if held else math.inf
 
-    async def _deliver(self, memory: Memory) -> float:
+    async def _deliver(self, memory: Memory, errors: dict[str, str]) -> float:
         """Start what is due. Gives the seconds until the rate allows the rest."""
-        count, wait = len(memory.due), math.inf
-        try:
-            for delivery, paths in list(memory.due.items()):
+        count, wait, fault = len(memory.due), math.inf, None
+        for delivery, paths in list(memory.due.items()):
+            try:
                 first = await self._firing.delivered(self._name, delivery)
                 if not first and (rendered := render(self._watch, variables([self._folder / path for path in paths]))):
                     await self._firing.fire(self._name, self._watch, rendered, delivery)
-                del memory.due[delivery]
-        except RateLimited as limit:
-            wait = limit.seconds
+            except RateLimited as limit:
+                wait = limit.seconds
+                break
+            except Unrenderable as error:  # It waits for a mended template, and holds up no other file.
+                if any(path in memory.seen for path in paths):
+                    fault = fault or f"{paths[0]!r}: {error}"
+                    continue
+            del memory.due[delivery]
+        before = errors.pop(self._name, None)
+        if fault:
+            errors[self._name] = fault
+            if fault != before:
+                log.error("trigger %s: %s", self._name, fault)
         if len(memory.due) != count:
             await self._remember(memory)
         return wait
