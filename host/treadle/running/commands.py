@@ -21,8 +21,11 @@ from treadle.store.views import find, task_view
 from treadle_servers.processes import Finished, capture, minimal_env
 
 KEPT_BYTES = 8000
-WORD = re.compile(
-    r"""(?P<before>(?:^|[;&|(\n])\s*|\s)(?P<quote>["']?)(?P<word>[\w.][\w./+-]*)(?P=quote)(?=$|[\s;&|)])"""
+WORD = re.compile(r"""(?P<before>^|[\s;&|(`])(?P<quote>["']?)(?P<word>[\w.][\w./+-]*)(?P=quote)(?=$|[\s;&|)<>`])""")
+# What may stand between the start of a command and its program: assignments, keywords and the usual wrappers.
+LEAD_IN = (
+    r"""\s*(?:(?:\w+=(?:"[^"]*"|'[^']*'|[^\s"'])*|[!{]|if|then|elif|else|while|until|do"""
+    r"|exec|env|time|nice|nohup|command|timeout\s+\S+)\s+)*"
 )
 
 
@@ -87,11 +90,14 @@ def trouble(done: Finished) -> str | None:
 
 
 def anchored(line: str, config: Path) -> str:
-    """A word that names a file in the config folder means that file, and a `./program` can mean nothing else."""
+    """A word that names a file in the config folder means that file, and a program's path can mean nothing else."""
 
     def anchor(match: re.Match[str]) -> str:
-        word, first = match["word"], match.start() == 0 or match["before"].strip(" \t") != ""
-        if (len(word) < 256 and (config / word).is_file()) or (first and word.startswith(("./", "../"))):
+        word, earlier = match["word"], line[: match.end("before")]
+        # Further on, a bare a/b after `|` or `(` is as likely to be inside quotes, as in a script for sed.
+        start = r"(?:^|[;&|(`\n])" if word.startswith(("./", "../")) else "^"
+        is_program = "/" in word and re.search(rf"{start}{LEAD_IN}\Z", earlier)
+        if is_program or (len(word) < 256 and (config / word).is_file()):
             return match["before"] + shlex.quote(os.path.normpath(config / word))
         return match[0]
 
