@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -64,6 +65,22 @@ def test_the_system_units_fit_the_config_and_pass_systemds_checks(world):
     verify(world, *folder.iterdir())
     argv = [need("systemd-analyze"), "security", "--offline=true", "--threshold=35", folder / "treadle.service"]
     assert subprocess.run(argv, capture_output=True).returncode == 0
+
+
+def test_the_recipes_keep_their_token_and_their_project_as_a_service(world):
+    inside = world.root / "root" / world.config.relative_to("/")
+    shutil.copytree(READY.with_name("configs"), inside)
+    path = world.root / "root/etc/systemd/system/treadle.service"
+
+    install(world, PROJECT_DIR="/srv/calc")
+    unit = path.read_text()
+    (inside / "credentials/PROJECT_DIR").write_text("/srv/calc")
+    install(world)
+
+    names = [line.partition(":")[0] for line in setting(unit, "LoadCredential")]
+    assert names == ["ANTHROPIC_API_KEY", "GITHUB_TOKEN", "GITHUB_WEBHOOK_SECRET", "PROJECT_DIR"]
+    assert "-/srv/calc" in " ".join(setting(unit, "ReadWritePaths")).split()
+    assert path.read_text() == unit
 
 
 def test_a_launcher_in_the_users_own_folder_is_on_the_units_path(world):

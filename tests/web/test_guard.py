@@ -132,6 +132,21 @@ def test_the_command_prints_a_link_or_the_token_or_how_to_turn_it_on(places):
     assert "treadle serve" in run().stderr
 
 
+def test_the_command_reads_the_services_credentials(places):
+    (places.config / "treadle.toml").write_text('[dashboard]\nlisten = "127.0.0.1:8751"\ntoken = "${STORED_TOKEN}"')
+    (places.config / "credentials").mkdir()
+    (places.config / "credentials/STORED_TOKEN").write_text(TOKEN)
+
+    assert CliRunner().invoke(dashboard, ["--token"], obj=places).stdout == f"{TOKEN}\n"
+
+
+@pytest.mark.parametrize("path", ["/v1/tasks/a/outputs/%0Ax", "/static/absent.js"])
+def test_what_is_not_there_is_said_in_json(client, path):
+    answer = client.get(path, headers=BEARER)
+
+    assert (answer.status_code, answer.json()) == (404, {"error": "Not Found. See /openapi.json."})
+
+
 def test_bad_and_large_bodies_are_refused_with_the_cause(client):
     assert "array of strings" in client.post("/markdown", content=b"{", headers=BEARER).json()["error"]
     assert client.post("/markdown", json=["x" * 2**20], headers=BEARER).status_code == 413

@@ -30,11 +30,10 @@ async def _examine_here(places: Places, online: bool) -> list[Json]:
     from treadle.host import open_host
     from treadle.intake.triggers import Triggers
     from treadle.ops import doctor
+    from treadle.ops.systemd import service_environ
 
-    credentials = places.config / "credentials"  # Those that the service would be given.
-    environ = ({"CREDENTIALS_DIRECTORY": str(credentials)} if os.access(credentials, os.R_OK) else {}) | {**os.environ}
     try:
-        async with open_host(places, "visitor", environ) as host:
+        async with open_host(places, "visitor", service_environ(places.config)) as host:
             host.reports.triggers = Triggers(host.parts, host.tasks).describe
             checks = [*map(asdict, await doctor.examine(host.parts, host.reports, online))]
             settings = host.parts.config.now.settings

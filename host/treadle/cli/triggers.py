@@ -96,8 +96,9 @@ def _row(trigger: dict[str, Any]) -> list[str]:
 def _load(places: Places, name: str) -> Trigger:
     from treadle.config.folder import ConfigFolder
     from treadle.intake.triggers import file_faults
+    from treadle.ops.systemd import service_environ
 
-    name, environ = name.removesuffix(".toml"), dict(os.environ)
+    name, environ = name.removesuffix(".toml"), service_environ(places.config)
     config = ConfigFolder(places.config, _with_stand_ins(places.config / f"triggers.d/{name}.toml", environ)).load()
     if name in config.triggers:
         return config.triggers[name]

@@ -15,8 +15,9 @@ from typing import Any
 
 import treadle
 from treadle.config.files import config_files, read_text, read_toml
+from treadle.config.folder import with_credentials
 from treadle.config.live import SUBFOLDERS
-from treadle.config.parsing import expanded, parse
+from treadle.config.parsing import SECRET_NAME, expanded, parse
 from treadle.config.providers import KEY_VARIABLES
 from treadle.config.settings import Agent, Settings
 from treadle.config.variables import VARIABLE
@@ -66,8 +67,9 @@ def plan(places: Places, user: bool, root: Path, environ: Mapping[str, str] = os
     usual = Places.find(environ={name: value for name, value in environ.items() if not name.startswith("TREADLE_")})
     home = Path(environ.get("HOME") or Path.home()) if user else units.SYSTEM_HOME
     places = places if user else _for_the_system(places, usual)
-    needs = _needs(places.config, rooted(root, places.config), home)
     stored = rooted(root, places.config / "credentials")
+    given = with_credentials({**environ, "CREDENTIALS_DIRECTORY": str(stored)})
+    needs = _needs(places.config, rooted(root, places.config), home, given)
     names = needs.variables | {path.name for path in stored.glob("*") if CREDENTIAL_NAME.fullmatch(path.name)}
     script = Path(sys.executable).with_name("treadle")
     code = (Path(sys.executable), Path(sys.executable).resolve(), Path(treadle.__file__).parent)
@@ -126,25 +128,34 @@ def _for_the_system(places: Places, usual: Places) -> Places:
 
 
 class _Asked(UserDict[str, str]):
-    """An environment that notes each variable that is required of it. The service will not have the installer's."""
+    """An environment that notes each variable that the service must be given, since it will not have the installer's.
+
+    One with a default counts if it is in use, or is a secret. Else the service would fall back on the default unseen.
+    """
+
+    def __init__(self, home: Path, given: Mapping[str, str]) -> None:
+        super().__init__(HOME=str(home))
+        self._given = {name: value for name, value in given.items() if value and name not in PROVIDED}
 
     def __contains__(self, name: object) -> bool:
-        self.data.setdefault(str(name), UNSET)
+        self.data.setdefault(str(name), self._given.get(str(name), UNSET))
         return True
 
     def get(self, name: str, default: Any = None) -> Any:
+        if name in self._given or SECRET_NAME.search(name):
+            self.data.setdefault(name, self._given.get(name, UNSET))
         return self.data[name] if self.data.get(name, UNSET) != UNSET else default
 
 
-def _needs(config: Path, found_at: Path, home: Path) -> Needs:
-    needs, asked, main = Needs(), _Asked(HOME=str(home)), found_at / "treadle.toml"
+def _needs(config: Path, found_at: Path, home: Path, given: Mapping[str, str]) -> Needs:
+    needs, asked, main = Needs(), _Asked(home, given), found_at / "treadle.toml"
     agents = [main] * main.exists() + config_files(found_at / "agents.d", ".toml")
     triggers, servers = config_files(found_at / "triggers.d", ".toml"), found_at.glob("servers.d/[!.]*")
     tables = {path: expanded(read_toml(path), path, asked, set()) for path in agents + triggers}
     drop_ins = [read_text(path) for path in servers if path.suffix in (".json", ".jsonc", ".toml")]
     for text in drop_ins:
-        named = [match["name"] for match in VARIABLE.finditer(text) if match["name"] and match["default"] is None]
-        needs.variables |= {name for name in named if name.isupper()}
+        named = [match for match in VARIABLE.finditer(text) if (match["name"] or "").isupper()]
+        needs.variables |= {match["name"] for match in named if match["default"] is None or asked.get(match["name"])}
     needs.mentioned = {Path(name) for name in units.HOMES if f"{name}/" in str((*tables.values(), *drop_ins))}
     base = tables.get(main, {})
     needs.settings = parse(Settings, _only(base, "drain_seconds", "socket_group", "model"), main)
@@ -156,7 +167,7 @@ def _needs(config: Path, found_at: Path, home: Path) -> Needs:
                 needs.variables.add(key)
         for folder in filter(None, (agent.workspace, *agent.sandbox.write)):
             if UNSET in folder:
-                needs.warnings.append(f"{path} names a folder by a variable. Add it with ReadWritePaths= in a drop-in.")
+                needs.warnings.append(f"{path} names a folder by a variable. Store its credential, and install again.")
             else:
                 needs.writable.add((config / re.sub("^~(?=/|$)", lambda _: str(home), folder)).resolve())
     needs.mentioned |= {config / str(tables[path]["path"]) for path in triggers if "path" in tables[path]}

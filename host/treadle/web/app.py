@@ -12,6 +12,7 @@ import anyio
 import anyio.to_thread
 from pydantic import ValidationError
 from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import HTMLResponse, JSONResponse, Response
 from starlette.routing import Mount, Route
@@ -50,7 +51,8 @@ def make_dashboard(api: ASGIApp, settings: Dashboard, places: Places) -> ASGIApp
         Mount("/static", StaticFiles(directory=HERE / "static")),
         Mount("", api),
     ]
-    return Guard(Starlette(routes=routes, exception_handlers={TreadleError: error_response}), settings, passes)
+    app = Starlette(routes=routes, exception_handlers={TreadleError: error_response, HTTPException: error_response})
+    return Guard(app, settings, passes)
 
 
 class _Entrance:
