@@ -154,6 +154,9 @@ def test_under_journald_each_record_is_one_line_with_its_priority_and_no_secret(
     task = world.wait(world.post("A private prompt."))
 
     until(lambda: f"<3>task {task['id']} failed steps=1" in world.log)
+    world.model.will(use("shell__run", {"command": "true"}))
+    waiting = world.wait(world.post())
+    until(lambda: f"<4>task {waiting['id']} waiting" in world.log)
     assert f"<6>task {task['id']} started agent=default" in world.log
     assert all(re.match("<[3467]>[a-z]", line) for line in world.log.splitlines()), world.log
     assert not [word for word in (KEY, "\x1b", "private prompt") if word in world.log]

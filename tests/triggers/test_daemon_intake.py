@@ -73,4 +73,4 @@ def test_schemathesis_gets_no_server_error_from_the_api(world):
     assert done.returncode == 0, done.stdout + done.stderr
     assert f"Tested: {sum(map(len, schema['paths'].values()))}" in done.stdout
     assert world.api.get("/v1/tasks").json()["items"][0]["id"] != task["id"]  # It got past the token.
-    assert "Traceback" not in world.log
+    assert "Traceback" not in world.log and "Warning" not in world.log  # Python's, such as pydantic's

@@ -166,9 +166,10 @@ async def _store_and_triggers(parts: Parts, reports: Reports) -> list[Check]:
         triggers = await reports.triggers() if reports.triggers else []
     except Unavailable as error:
         return [Check("store", "fail", str(error), "Tasks wait until it is back.")]
+    remedy = "See its file in triggers.d. A refused delivery shows here until the next is accepted."
     told = {*map(parts.config.redact, parts.config.now.problems)}
     return [
-        Check(f"trigger {trigger['name']}", "fail", trigger["error"], "It does not fire until that is mended.")
+        Check(f"trigger {trigger['name']}", "fail", trigger["error"], remedy)
         for trigger in triggers
         if trigger["error"] and not any(trigger["error"] in problem for problem in told)
     ]

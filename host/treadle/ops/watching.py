@@ -87,7 +87,7 @@ def _tracing() -> Tracing | None:
 
         return Tracing()
     except ImportError:
-        log.error("no spans: OTEL_ variables are set, but the exporter is missing. Install treadle[otel].")
+        log.error("no spans: OTEL_ variables are set, but the exporter is missing. In a clone: pip install '.[otel]'")
     except (TreadleError, ValueError) as error:
         log.error("no spans: %s", error)
     return None
