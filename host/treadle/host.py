@@ -34,7 +34,7 @@ from treadle.tools.supervisor import Supervisor
 # A daemon runs the queue. A foreground host runs only what it submits or resumes. A visitor runs nothing.
 Role = Literal["daemon", "foreground", "visitor"]
 STORE_PATIENCE_SECONDS = {"daemon": math.inf, "foreground": 10, "visitor": 0}
-CLUSTER_MARK = "cluster"  # a file in a state folder that has been used with [cluster]
+CLUSTER_MARK = "cluster"  # a file in a state folder that has been used with [cluster], or imported
 
 
 @dataclass(frozen=True)
@@ -79,11 +79,16 @@ async def open_host(places: Places, role: Role, environ: Mapping[str, str] = os.
 @asynccontextmanager
 async def _parts(places: Places, role: Role, environ: Mapping[str, str]) -> AsyncIterator[Parts]:
     config = LiveConfig(places.config, environ)
-    faults = config.now.faults
+    faults, mark = config.now.faults, places.state / CLUSTER_MARK
     # Without treadle.toml a visitor cannot know where a cluster's tasks are, and must not show SQLite's instead.
-    needs_settings = role == "foreground" or (places.state / CLUSTER_MARK).exists()
+    needs_settings = role == "foreground" or mark.exists()
     if faults and (role == "daemon" or (needs_settings and "" in faults)):
         raise TreadleError(next(iter(faults.values())))
+    if mark.exists() and not config.now.settings.cluster:  # SQLite would be a second ledger, and a stale queue.
+        raise TreadleError(
+            f"{places.state} belongs to a cluster, but {places.config} has no [cluster]."
+            f" Name the cluster's config folder with --config, or delete {mark} to leave the cluster."
+        )
     places.make_state()
     async with AsyncExitStack() as stack:
         store, outputs, owner = _storage(places, role, config, stack)
@@ -132,7 +137,7 @@ def _storage(places: Places, role: Role, config: LiveConfig, stack: AsyncExitSta
 
 def require_cluster_extra() -> None:
     if not (find_spec("psycopg") and find_spec("temporalio")):
-        raise TreadleError("[cluster] needs the cluster extra. Install it with: pip install 'treadle[cluster]'")
+        raise TreadleError("[cluster] needs the cluster extra. In a clone of Treadle, run: pip install '.[cluster]'")
 
 
 def _first(error: BaseException) -> BaseException:

@@ -49,7 +49,7 @@ def test_without_the_extra_one_line_says_what_to_install(world):
         "import sys; sys.modules['psycopg'] = None; sys.argv[1:] = ['list']; from treadle.cli.main import main; main()",
     )
 
-    assert (ran.returncode, ran.stderr.count("\n"), "pip install 'treadle[cluster]'" in ran.stderr) == (2, 1, True)
+    assert (ran.returncode, ran.stderr.count("\n"), "pip install '.[cluster]'" in ran.stderr) == (2, 1, True)
 
 
 async def test_a_state_is_imported_whole_and_its_tasks_go_on(apart, tmp_path):
@@ -70,6 +70,8 @@ async def test_a_state_is_imported_whole_and_its_tasks_go_on(apart, tmp_path):
             again = node.cli("cluster", "import", str(single.state))
             assert list(source.iterdump()) == before
         assert apart.events(done) == single.events(done)
+        with pytest.raises(TreadleError, match="belongs to a cluster"):
+            await single.outcome(queued)
 
     assert (in_use.returncode, "Stop it" in in_use.stderr) == (2, True)
     assert (again.returncode, "already holds tasks" in again.stderr) == (2, True)
@@ -105,6 +107,18 @@ async def test_a_broken_config_does_not_show_an_empty_sqlite_in_place_of_the_clu
     with pytest.raises(TreadleError, match="UNSET_IN_THIS_SHELL"):
         async with node.running("visitor"):
             pass
+
+
+def test_a_run_with_another_config_folder_cannot_spend_outside_the_clusters_ledger(world):
+    world.configure('cluster.postgres = "postgresql://127.0.0.1:1/none"')
+    assert "Cannot use Postgres" in world.cli("list").stderr
+    world.configure()
+
+    refused = world.cli("run", "Spend.")
+
+    assert (refused.returncode, "--config" in refused.stderr, world.model.requests) == (2, True, [])
+    (world.state / "cluster").unlink()
+    assert world.cli("list").returncode == 0
 
 
 @contextlib.asynccontextmanager

@@ -27,10 +27,10 @@ def cluster() -> None:
 def import_(places: Places, folder: Path | None, as_json: bool) -> None:
     """Copy a state folder's SQLite database and outputs into Postgres.
 
-    FOLDER defaults to the state folder, and is left as it was. The database named under [cluster] must be empty.
+    FOLDER defaults to the state folder, and keeps its data. The database named under [cluster] must be empty.
     """
     from treadle.config.folder import ConfigFolder
-    from treadle.host import require_cluster_extra
+    from treadle.host import CLUSTER_MARK, require_cluster_extra
 
     config = ConfigFolder(places.config, os.environ).load()
     if not config.settings.cluster:
@@ -40,8 +40,10 @@ def import_(places: Places, folder: Path | None, as_json: bool) -> None:
     from treadle.store.importing import import_state
     from treadle.store.postgres import Postgres
 
+    source = folder or places.state
     with closing(Postgres(config.settings.cluster.postgres, stall_seconds=STALL_SECONDS)) as target:
-        counts = import_state(folder or places.state, target)
+        counts = import_state(source, target)
+    (source / CLUSTER_MARK).touch()  # Served again from SQLite, its tasks would run twice.
     if as_json:
         emit_json(counts)
     else:
