@@ -12,8 +12,8 @@ from support.world import until
 from treadle.core import events as ev
 from treadle.core.budget import Budget
 from treadle.errors import TreadleError, Unavailable
+from treadle.store import dispatching, postgres_schema, queue, views
 from treadle.store import postgres as engine_module
-from treadle.store import postgres_schema, queue
 from treadle.store.appending import bodies
 from treadle.store.database import Store, Tx
 from treadle.store.journal import StoredJournal
@@ -133,6 +133,18 @@ async def test_a_commit_whose_answer_was_lost_lands_once(connect, postgres):
         lose.set()
         with pytest.raises(Unavailable, match="may have been stored"):
             await store.write(Tx.run, "INSERT INTO marks VALUES ('doubtful', '1')")
+
+
+async def test_a_node_that_lost_a_claim_leaves_the_winners_run_alone(connect):
+    with contextlib.closing(Store(connect())) as store:
+        _, claim = await running_task(store, owner="foreground")
+        assert not await store.write(queue.claim, claim, "node")
+
+        await store.write(dispatching.give_back, claim, "node")
+        assert claim.holds(await store.read(views.find, "abc"))
+
+        await store.write(dispatching.give_back, claim, "foreground")
+        assert (await store.read(views.find, "abc"))["status"] == "queued"
 
 
 async def test_an_output_is_the_same_on_every_node_and_only_its_owner_can_replace_it(connect, tmp_path):

@@ -41,10 +41,10 @@ class TemporalDispatch:
         self._served: dict[str, float] = {}
         self._troubles: dict[str, str] = {}
         self._wake, self._stop = asyncio.Event(), asyncio.Event()
-        self._connected, self._caps_changed = False, True
+        self._connected = False
+        self._woken_for: Config | None = None
         self._last_round, self._last_check = time.monotonic(), 0.0
         parts.store.listeners.append(self._on_change)
-        parts.config.listeners.append(self._on_reload)
 
     async def run(self) -> None:
         try:
@@ -101,9 +101,9 @@ class TemporalDispatch:
             self._runner.cut(task_id)
         if expiry and expiry <= time.time():
             await self._store.write(control.expire)
-        if self._caps_changed:
+        if (config := self._parts.config.now) is not self._woken_for:  # A cap may have been raised.
             await self._store.write(queue.wake, "daily_usd")
-            self._caps_changed = False
+            self._woken_for = config
 
     async def _pump(self) -> None:
         """Start a workflow for each run that is due on the queues that this node serves."""
@@ -184,9 +184,6 @@ class TemporalDispatch:
             self._runner.cut(task_id)
         elif status != "running":
             self._wake.set()
-
-    def _on_reload(self, _: Config) -> None:
-        self._caps_changed = True
 
 
 def _quiet(tx: Tx, agents: list[str], seconds: float) -> list[Row]:

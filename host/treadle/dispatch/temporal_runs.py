@@ -95,7 +95,7 @@ class Runs:
             except Unavailable:
                 ran = False
             if not ran:  # Its key is busy, or the claim's answer was lost. Nobody takes a task from a live node.
-                await insist(partial(self._parts.store.write, dispatching.take_back, claim, False))
+                await insist(partial(self._parts.store.write, dispatching.give_back, claim, self._parts.owner.id))
         except Exception:
             log.exception("task %s: cannot give it back", claim.task_id)
         finally:

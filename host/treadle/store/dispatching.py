@@ -44,6 +44,12 @@ def take_back(tx: Tx, lost: Claim, crashed: bool) -> None:
         tx.changed[task["id"]] = "queued"
 
 
+def give_back(tx: Tx, unused: Claim, owner: str) -> None:
+    """For a run that did not happen. A foreground `resume` may hold the very same claim, and keeps it."""
+    if task_row(tx, unused.task_id)["owner"] in (None, owner):
+        take_back(tx, unused, crashed=False)
+
+
 def my_turn(tx: Tx, chore: str, every_seconds: float) -> bool:
     """True for one caller in the whole cluster in each period, by the database's clock."""
     period = "floor(extract(epoch FROM now()) / ?)::text"
