@@ -1,4 +1,7 @@
-"""One Postgres, one Temporal and three nodes serve most stories. Each story finds all three up and idle."""
+"""One Postgres, one Temporal and three nodes serve a file's stories. Each story finds all three up and idle.
+
+They end with the file, since even idle ones poll, and would take CPU from the rest of the suite.
+"""
 
 import pytest
 
@@ -6,13 +9,13 @@ from support.cluster import Cluster, PostgresServer, TemporalServer
 from support.world import until
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def servers():
     with PostgresServer() as postgres, TemporalServer() as temporal:
         yield postgres, temporal
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def three_nodes(servers, tmp_path_factory):
     with Cluster(tmp_path_factory.mktemp("cluster"), *servers) as cluster:
         cluster.node(), cluster.node(), cluster.node(queues=("default", "special"))

@@ -77,7 +77,7 @@ async def test_ranges_of_ids_and_lanes_do_not_depend_on_the_locale(store):
     for task_id in ("aa00", "a900", "a10f", "ab00"):
         await submit(store, id=task_id)
     for trigger in ("ci", "ci-2", "ci.x", "CI", "ci0", "cia"):
-        await submit(store, limit=1, trigger=trigger)
+        await submit(store, limit=1, trigger=trigger, id=f"f{secrets.token_hex(4)}")  # Clear of the prefixes below.
 
     with pytest.raises(Busy):
         await submit(store, limit=1, trigger="ci", agent="other")
