@@ -105,3 +105,10 @@ async def test_a_recording_that_ends_at_an_approval_is_followed_that_far(world):
     report = await ask(world, await world.run())
 
     assert (report["diverged"], len(world.model.requests), world.effects) == (False, 2, [])
+
+
+async def test_the_recorded_workspace_need_not_be_on_this_machine(world, task):
+    world.workspace.rename(world.root / "moved")
+    world.model.will(use_all([ONE, TWO]), use(*WRITE), say("Done."))
+
+    assert not (await ask(world, task))["diverged"]

@@ -8,13 +8,13 @@ from functools import partial
 from treadle.core import events as ev
 from treadle.core.budget import Budget
 from treadle.core.gates import Gates, Verdict
+from treadle.core.model import Model
 from treadle.core.own_tools import DELEGATE
 from treadle.core.policy import Policy
 from treadle.core.state import State
 from treadle.core.tools import Answer, Outcome
 from treadle.core.values import Call, ToolSpec
 from treadle.errors import Busy, TreadleError
-from treadle.intake.requests import Resume
 from treadle.intake.tasks import Tasks
 from treadle.replay.rerun import Report
 from treadle.replay.script import Script, acted_on
@@ -24,6 +24,8 @@ from treadle.running.parts import Parts
 from treadle.running.runner import Runner
 from treadle.running.world import RealWorld
 from treadle.store import queue
+from treadle.store.appending import append, task_row
+from treadle.store.database import Tx
 from treadle.store.journal import StoredJournal
 
 # No call leaves the process, and each result was gated and clipped when it was recorded.
@@ -50,7 +52,7 @@ async def ask_rival(
     await parts.store.write(queue.submit, created, None, 0, parts.owner.id)
     task, obstacle = await see_through(tasks, created.id)
     while task["status"] == "done" and script.due and not script.over:
-        await tasks.resume(created.id, Resume(message=_say(script)))
+        await parts.store.write(_follow_up, created.id, _say(script), parts.owner.id)
         task, obstacle = await see_through(tasks, created.id)
     if not script.over:
         why = "the daily cap has no room" if obstacle else task["reason"] or task["status"]
@@ -68,6 +70,9 @@ class ScriptedWorld(RealWorld):
         if self._script.over and self._journal.state.answer is None:
             raise TreadleError("the replay diverged" if self._script.divergence else "the recording ends here")
         return PASS_THROUGH
+
+    def model(self, name: str) -> Model:
+        return self._parts.models.get(name)  # No tool runs, so the recorded workspace need not be on this machine.
 
     async def prepare(self) -> ev.TaskPrepared:
         recorded = self._recording.end.prepared
@@ -108,6 +113,11 @@ def _task(parts: Parts, recording: Recording, script: Script, model: str, usd: f
         trigger=f"replay:{recorded.id[:16]}",
         foreground=True,
     )
+
+
+def _follow_up(tx: Tx, task_id: str, message: str, owner: str) -> None:
+    """Not by `resume`, which refuses a replay's task: in any other process it would get real tools."""
+    append(tx, task_row(tx, task_id), ev.Resumed(message=message), pinned=owner)
 
 
 def _say(script: Script) -> str:
