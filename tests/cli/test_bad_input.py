@@ -34,6 +34,8 @@ from treadle.intake import requests
         (["deny", "abc", "--reason", "x" * 5000], None, "4000"),
         (["explain", "fs__read", "{path}"], None, "not JSON"),
         (["explain", "fs__read", "[]"], None, "JSON object"),
+        (["replay", "abc", "--model", ""], None, "it is empty"),
+        (["replay", "abc", "--live-tools", "--workspace", ""], None, "it is empty"),
         (["lsit"], None, "'list'"),
         (["list", "--state", "/dev/null/state"], None, "--state"),
     ],
@@ -53,6 +55,11 @@ def test_a_typo_in_the_config_stops_run_and_not_list(world, cli):
     assert "Did you mean steps?" in cli("run", "x", code=2).stderr
     assert "Did you mean steps?" in cli("status").stdout
     assert cli.json("list") == []
+
+
+def test_a_mistyped_config_folder_is_pointed_out(world, cli):
+    assert "no config folder" not in cli("chat", "--config", str(world.config)).stderr
+    assert "no config folder" in cli("chat", "--config", "absent", code=2).stderr
 
 
 def test_a_wrong_key_fails_the_task(world, cli):

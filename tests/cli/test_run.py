@@ -2,6 +2,7 @@
 
 import json
 import re
+import subprocess
 
 from support.model_api import fail, say, use
 
@@ -169,6 +170,19 @@ def test_a_piped_chat_is_one_task_with_a_turn_for_each_line(world, cli):
     assert (task["prompt"], task["budget"]["usd"]) == ("first\nline", 9)
     assert cli("chat", task["id"], stdin="third\n/exit\nunsent\n").stdout == "Three.\n"
     assert len(world.model.requests) == 3
+
+
+def test_a_piped_chat_that_ends_in_a_backslash_still_sends_its_message(world, cli):
+    world.model.will(say("Heard."))
+    assert cli("chat", stdin="last words\\\n").stdout == "Heard.\n"
+    assert world.model.requests[0].texts == ["last words"]
+
+
+def test_json_is_still_json_where_the_locale_is_not_utf8(world, cli):
+    task = cli.json("run", "caf\xe9 \U0001f600")
+    world.env["PYTHONIOENCODING"] = "latin-1"
+    shown = world.start("show", task["id"], "--json", stdout=subprocess.PIPE).communicate()[0]
+    assert json.loads(shown)["prompt"] == "caf\xe9 \U0001f600"
 
 
 def test_a_run_with_no_daemon_sends_its_own_notices(world, cli):

@@ -74,7 +74,9 @@ def test_an_interrupted_eval_reports_what_it_has_and_leaves_nothing_running(worl
     ("arguments", "cause"),
     [
         (["--threshold", "80"], "such as 80%"),
-        (["--max-usd", "nan"], "give dollars"),
+        (["--max-usd", "nan"], "not a number from 0 to"),
+        (["--model", "mock:m", "--model", ""], "it is empty"),
+        (["--agent", ""], "it is empty"),
         (["--case", "two"], "No case matches 'two'"),
         (["-n", "1000000"], "over the limit"),
         (["--junit", "/dev/null/junit.xml"], "Cannot write"),

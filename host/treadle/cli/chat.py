@@ -17,7 +17,7 @@ from treadle.cli.progress import Progress
 from treadle.cli.questions import can_ask
 from treadle.cli.terminal import is_terminal, prose, say, style
 from treadle.cli.wording import command, dollars, spent, standing
-from treadle.cli.work import foreground, origin
+from treadle.cli.work import foreground, origin, warn_of_no_config
 from treadle.errors import Conflict, TreadleError, Unavailable
 from treadle.places import Places
 
@@ -51,6 +51,7 @@ def chat(
         raise TreadleError("A task keeps the agent, model, workspace and rules that it began with. Give only --max-….")
     with foreground(places) as client:
         conversation = Conversation(client, new, origin(workspace, allow, verify))
+        warn_of_no_config(places)
         try:
             conversation.open(task_id)
             code = conversation.hold()
@@ -168,15 +169,19 @@ class Conversation:
         """The next message, or None at the end of the input."""
         try:
             text = self._line("> ")
-            while text.endswith("\\"):
-                text = f"{text[:-1]}\n{self._line('… ')}"
+            with suppress(EOFError):  # What came before the end is still a message.
+                while text.endswith("\\"):
+                    text = f"{text[:-1]}\n"
+                    text += self._line("… ")
             return text.encode().decode("utf-8-sig").strip()
         except UnicodeError:
             raise TreadleError("The input is not UTF-8. Convert it, with iconv for example.") from None
         except (EOFError, KeyboardInterrupt) as ending:
             if self._typed:
                 say()
-            return "" if self._typed and isinstance(ending, KeyboardInterrupt) else None
+            elif isinstance(ending, KeyboardInterrupt):
+                raise
+            return "" if isinstance(ending, KeyboardInterrupt) else None
 
     def _line(self, prompt: str) -> str:
         if self._typed and is_terminal(sys.stdout):

@@ -16,7 +16,8 @@ from typing import TYPE_CHECKING
 import click
 
 from treadle.cli.backend import Json
-from treadle.cli.replay import dollars, load_recording
+from treadle.cli.options import USD, filled
+from treadle.cli.replay import load_recording
 from treadle.cli.terminal import emit, emit_json, is_terminal, line, say, style, table
 from treadle.errors import TreadleError
 from treadle.places import Places
@@ -41,10 +42,10 @@ def _share(context: click.Context, parameter: click.Parameter, value: str | None
 @click.command("eval")
 @click.argument("path", metavar="SUITE", type=click.Path(path_type=Path))
 @click.option("-n", type=click.IntRange(min=1), help="Runs of each case.  [default: the suite's, or 1]")
-@click.option("--model", "models", multiple=True, metavar="PROVIDER:MODEL", help="Repeat it to compare models.")
-@click.option("--agent", "agents", multiple=True, metavar="NAME", help="Repeat it to compare agents.")
+@click.option("--model", "models", multiple=True, metavar="PROVIDER:MODEL", callback=filled, help="Repeat to compare.")
+@click.option("--agent", "agents", multiple=True, metavar="NAME", callback=filled, help="Repeat to compare.")
 @click.option("--case", "only", multiple=True, metavar="GLOB", help="Run only the cases with such a name.")
-@click.option("--max-usd", type=float, callback=dollars, help="For all runs together.  [default: the suite's, or 5]")
+@click.option("--max-usd", type=USD, help="For all runs together.  [default: the suite's, or 5]")
 @click.option("--threshold", callback=_share, metavar="RATE", help="Exit 1 under it.  [default: the suite's, or 1]")
 @click.option("-j", "--jobs", type=click.IntRange(1, 1000), default=4, show_default=True, help="Runs at once.")
 @click.option("--keep", is_flag=True, help="Keep the workspaces of the runs that fail.")
@@ -84,7 +85,7 @@ def eval_(
 @click.argument("source", metavar="ID|FILE")
 @click.option("--suite", "path", type=click.Path(path_type=Path), help="Add it to this suite.  [default: print it]")
 @click.option("--name", help="[default: the prompt's first words]")
-@click.option("--workspace", metavar="DIR", help="The files as they were before the task.  [default: the task's]")
+@click.option("--workspace", metavar="DIR", callback=filled, help="The files before the task.  [default: the task's]")
 @click.pass_obj
 def case(places: Places, source: str, path: Path | None, name: str | None, workspace: str | None) -> None:
     """Turn a recorded task into a case for `treadle eval`."""

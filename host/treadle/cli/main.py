@@ -74,7 +74,7 @@ class Treadle(click.Group):
             return EXIT_BROKEN_PIPE
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [name for name in COMMANDS if _load(name)]
+        return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         return _load(cmd_name) if cmd_name in COMMANDS else None
@@ -91,19 +91,13 @@ class Treadle(click.Group):
             found = {name: _load(name) for name, entry in COMMANDS.items() if entry in entries.split()}
             limit = formatter.width - width - 5
             with formatter.section(title):
-                rows = [(name.ljust(width), each.get_short_help_str(limit)) for name, each in found.items() if each]
-                formatter.write_dl(rows or [("", "")])
+                rows = [(name.ljust(width), each.get_short_help_str(limit)) for name, each in found.items()]
+                formatter.write_dl(rows)
 
 
-def _load(name: str) -> click.Command | None:
+def _load(name: str) -> click.Command:
     module, _, attribute = COMMANDS[name].partition(".")
-    try:
-        command: click.Command = getattr(importlib.import_module(f"treadle.cli.{module}"), attribute)
-    except ModuleNotFoundError as error:
-        if error.name != f"treadle.cli.{module}":
-            raise
-        return None
-    return _with_places(command)
+    return _with_places(getattr(importlib.import_module(f"treadle.cli.{module}"), attribute))
 
 
 def _with_places(command: click.Command) -> click.Command:

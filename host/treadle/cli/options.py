@@ -16,6 +16,7 @@ from treadle.cli.terminal import line
 from treadle.errors import TooLarge, TreadleError
 
 F = TypeVar("F", bound=Callable[..., Any])
+Texts = str | tuple[str, ...] | None  # of an option that may be absent, or repeated
 
 MAX_PROMPT_BYTES = 1_000_000  # The API's own limit, known here so that no more than this is read or sent.
 
@@ -35,11 +36,12 @@ class Amount(click.ParamType[float]):
         return number
 
 
+USD = Amount("USD", float, 0, 10**6)
 # For each key of a budget: its flag, its values and its help.
 LIMITS = {
     "steps": ("--max-steps", Amount("N", int, 1, 10**12), "Model calls, in all."),
     "tokens": ("--max-total-tokens", Amount("N", int, 1, 10**12), "Tokens billed, in all."),
-    "usd": ("--max-usd", Amount("USD", float, 0, 10**6), "Dollars, in all."),
+    "usd": ("--max-usd", USD, "Dollars, in all."),
     "seconds": ("--max-seconds", Amount("SECONDS", float, 0.001, 10**8), "Running time, in all."),
 }
 
@@ -88,11 +90,11 @@ def json_object(context: click.Context, parameter: click.Parameter, text: str | 
     return value
 
 
-def filled(context: click.Context, parameter: click.Parameter, text: str | None) -> str | None:
+def filled(context: click.Context, parameter: click.Parameter, given: Texts) -> Texts:
     """An unset shell variable must not pass for "no such option"."""
-    if text is not None and not text.strip():
+    if not all(text.strip() for text in ([given] if isinstance(given, str) else given or ())):
         raise click.BadParameter("it is empty.")
-    return text
+    return given
 
 
 def _completer(label: str) -> Callable[[click.Context, click.Parameter, str], list[CompletionItem]]:

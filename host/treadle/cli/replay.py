@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from treadle.cli.options import USD, filled
 from treadle.cli.terminal import emit, emit_json, line, safe, style
 from treadle.errors import TreadleError
 from treadle.places import Places
@@ -22,22 +23,14 @@ COLOURS = {"-": "red", "+": "green"}
 STORY_LINES = 12
 
 
-def dollars(context: click.Context, parameter: click.Parameter, value: float | None) -> float | None:
-    if value is not None and not 0 <= value <= 10**6:
-        raise click.BadParameter("give dollars, from 0 to 1000000")
-    return value
-
-
 @click.command()
 @click.argument("source", metavar="ID|FILE")
 @click.option("--recorded-rules", is_flag=True, help="Use the gates and clipping on record, not today's config.")
 @click.option("--live-tools", is_flag=True, help="Call today's read-only tools, and compare their results.")
 @click.option("--allow", multiple=True, metavar="GLOB", help="With --live-tools: really run these writes too.")
-@click.option("--workspace", metavar="DIR", help="With --live-tools: where they run.  [default: the recorded one]")
-@click.option("--model", metavar="PROVIDER:MODEL", help="Ask this model, answering its calls from the recording.")
-@click.option(
-    "--max-usd", type=float, callback=dollars, help="With --model: the most to spend.  [default: the agent's]"
-)
+@click.option("--workspace", metavar="DIR", callback=filled, help="With --live-tools.  [default: the recorded one]")
+@click.option("--model", metavar="PROVIDER:MODEL", callback=filled, help="Ask this model; the recording answers it.")
+@click.option("--max-usd", type=USD, help="With --model: the most to spend.  [default: the agent's]")
 @click.option("--any-answer", is_flag=True, help="With --model: compare its calls, but not the words of its answer.")
 @click.option("--json", "as_json", is_flag=True, help="Report as JSON.")
 @click.pass_obj

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from treadle.errors import Conflict, NotFound, TreadleError
+from treadle.places import Places
 
 if TYPE_CHECKING:
     from treadle.config.servers import ServerEntry
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
 @click.option("--sandbox", is_flag=True, help="Run the command in the task's sandbox.")
 @click.pass_obj
 def add(
-    places: Any,
+    places: Places,
     name: str,
     command: tuple[str, ...],
     url: str | None,
@@ -62,7 +63,7 @@ def add(
 @click.command("import")
 @click.argument("file", type=click.Path(path_type=Path))
 @click.pass_obj
-def import_(places: Any, file: Path) -> None:
+def import_(places: Places, file: Path) -> None:
     """Write a drop-in for each server in a Claude, Cursor, VS Code or Codex config FILE."""
     from treadle.config.files import read_text
     from treadle.config.servers import parse_server_file
@@ -88,7 +89,7 @@ def import_(places: Any, file: Path) -> None:
 @click.command()
 @click.argument("name")
 @click.pass_obj
-def login(places: Any, name: str) -> None:
+def login(places: Places, name: str) -> None:
     """Sign in to a server that uses OAuth. The browser may be on another machine."""
     entry = _configured(places).get(name)
     if entry is None or entry.disabled:
@@ -107,7 +108,7 @@ def login(places: Any, name: str) -> None:
         _say(f"Server {name} answers without a login.")
 
 
-def _configured(places: Any) -> dict[str, ServerEntry]:
+def _configured(places: Places) -> dict[str, ServerEntry]:
     from treadle.config.servers import DropIns
 
     return DropIns(places.config / "servers.d", os.environ).load().entries
@@ -138,7 +139,7 @@ def _anchored(written: Any, folder: Path) -> Any:
     return written | moved
 
 
-def _install(places: Any, name: str, written: Any, inputs: dict[str, str], *, strict: bool) -> None:
+def _install(places: Places, name: str, written: Any, inputs: dict[str, str], *, strict: bool) -> None:
     from treadle.config.server_spellings import EntryReader
     from treadle.tools.vitals import launch_problem
 

@@ -22,6 +22,7 @@ _HIDDEN = re.compile(
     "\u2060-\u206f\u3164\ud800-\udfff\ufe00-\ufe0f\ufeff\uffa0\ufff0-\ufffb\U0001bca0-\U0001bca3\U0001d173-\U0001d17a"
     "\U00013430-\U0001343f\U000e0000-\U000e0fff]"
 )
+_NOT_ASCII = re.compile("[^\x00-\x7f]+")
 _JOINERS, _PRESENTATIONS = "\u200c\u200d", "\ufe0e\ufe0f"
 
 
@@ -67,7 +68,9 @@ def width(text: str) -> int:
 
 
 def safe_json(encoded: str) -> str:
-    """JSON that means the same, with its invisible characters as escapes."""
+    """JSON that means the same, with its invisible characters as escapes. Unless stdout is UTF-8, it is ASCII."""
+    if sys.stdout and sys.stdout.encoding.lower() != "utf-8":
+        encoded = _NOT_ASCII.sub(lambda match: json.dumps(match[0])[1:-1], encoded)
     return _HIDDEN.sub(lambda match: json.dumps(match[0])[1:-1].replace("\x7f", "\\u007f"), encoded)
 
 

@@ -45,6 +45,7 @@ def run(
     def begin(client: Local) -> tuple[Json, int]:
         task = client.submit(new, origin=origin(workspace, allow, verify))
         say(note(f"task {task['id']} in {task['workspace']}"))
+        warn_of_no_config(places)
         return task, 0
 
     return _in_foreground(places, begin, as_json)
@@ -122,6 +123,12 @@ def origin(workspace: str | None, allow: tuple[str, ...], verify: str | None) ->
     if not workspace and here != here.encode(errors="replace").decode():
         raise TreadleError(f"The name of the folder {here} is not UTF-8. Rename it, or give --workspace.")
     return Origin(workspace=workspace, default_workspace=here, allow=allow, verify_command=verify)
+
+
+def warn_of_no_config(places: Places) -> None:
+    """The folder may be absent, but a slip in typing its name would shed every gate and cap in it."""
+    if "config" in click.get_current_context().meta["treadle.places"] and not places.config.is_dir():
+        say(warning(f"there is no config folder {places.config}, so the defaults apply"))
 
 
 @contextmanager
