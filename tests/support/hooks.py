@@ -50,7 +50,7 @@ async def triggering(world, role="visitor"):
         with tcp_socket(address, "webhooks") as listener:
             async with (
                 serving(world.triggers.app, listener),
-                httpx2.AsyncClient(base_url=f"http://{address}", timeout=60, trust_env=False) as client,
+                httpx2.AsyncClient(base_url=f"http://{address}", timeout=60, trust_env=False, verify=False) as client,
             ):
                 yield client
         group.cancel_scope.cancel()

@@ -58,7 +58,7 @@ def deliver(world, route, event="issues", issue=None, **changes):
     payload = json.loads((CONFIGS / "samples/issue.json").read_text()) | changes
     payload["issue"] |= issue or {}
     url = f"http://{world.env['WEBHOOK_LISTEN']}/hooks/{route}"
-    return httpx2.post(url, **from_github(payload, event), timeout=60, trust_env=False)
+    return httpx2.post(url, **from_github(payload, event), timeout=60, trust_env=False, verify=False)
 
 
 def label(world, number, title, name="treadle-fix"):
