@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, runtime_checkable
 
 from treadle.core.values import Json
 from treadle.errors import TreadleError
@@ -36,6 +36,15 @@ class Engine(Protocol):
     def reading(self) -> AbstractContextManager[Connection]: ...
 
     def close(self) -> None: ...
+
+
+@runtime_checkable
+class Local(Protocol):
+    """An engine whose unflushed writes wait for no disk or network."""
+
+    def take_turn(self) -> bool:
+        """Become the one writer, if that needs no waiting. The next `writing` gives the turn back."""
+        ...
 
 
 @dataclass(slots=True)
@@ -67,6 +76,8 @@ class _Write:
 class Store:
     def __init__(self, engine: Engine, notices: Notices = lambda task: ()) -> None:
         self.engine, self._notices = engine, notices
+        self._take_turn = engine.take_turn if isinstance(engine, Local) else lambda: False
+        self._unannounced = 0
         self.listeners: list[Callable[[str, str], None]] = []  # told of each task that this process changes
         self._loop = asyncio.get_running_loop()
         self._writes: queue.SimpleQueue[_Write | None] = queue.SimpleQueue()
@@ -80,7 +91,13 @@ class Store:
 
     def submit(self, operation: Callable[[Tx], T], flush: bool) -> asyncio.Future[T]:
         write = _Write(operation, flush, self._loop.create_future())
-        self._writes.put(write)
+        self._unannounced += 1
+        # With no flush and nobody to wait for, the write costs less than waking the writer would.
+        if not flush and self._unannounced == 1 and self._take_turn():
+            self._commit([write])
+            self._announce([write])
+        else:
+            self._writes.put(write)
         return write.done
 
     async def read(self, op: Callable[Concatenate[Tx, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
@@ -128,6 +145,7 @@ class Store:
                 write.error = error
 
     def _announce(self, group: list[_Write]) -> None:
+        self._unannounced -= len(group)
         for write in group:
             if not write.done.cancelled():
                 if write.error:

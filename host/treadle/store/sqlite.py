@@ -44,10 +44,18 @@ class SQLite:
         with self._explained(), self._my_turn():
             if flush != self._flushing:
                 self._writer.execute(f"PRAGMA synchronous = {'FULL' if flush else 'NORMAL'}")
+                self._writer.execute(f"PRAGMA wal_autocheckpoint = {1000 * flush}")  # A checkpoint flushes.
                 self._flushing = flush
             self._writer.execute("BEGIN IMMEDIATE")
             with self._writer:
                 yield self._writer
+
+    def take_turn(self) -> bool:
+        try:
+            fcntl.flock(self._turn, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError:
+            return False
+        return True
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
