@@ -5,6 +5,7 @@ The host is imported only once the sockets are ours, so that a taken port is rep
 
 from __future__ import annotations
 
+import gc
 import logging
 import os
 import signal
@@ -95,6 +96,7 @@ async def _serve(host: Host, sockets: dict[str, socket.socket], manager: Manager
             dashboard = make_dashboard(api, settings.dashboard, parts.places)
             await stack.enter_async_context(serving(dashboard, sockets["dashboard"]))
         await stack.enter_async_context(serving(api, sockets["api"]))
+        gc.freeze()  # The imports live for ever, and a collection that walks them stalls every task for 0.2 s.
         async with anyio.create_task_group() as to_the_end:
             to_the_end.start_soon(manager.feed_watchdog, host.dispatch.healthy)
             to_the_end.start_soon(_persist, "notifying", notifier.run)

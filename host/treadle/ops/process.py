@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import faulthandler
 import fcntl
+import gc
 import resource
 import socket
 import sys
@@ -23,6 +24,7 @@ OPEN_FILES = 65_536
 
 def prepare_process() -> None:
     faulthandler.enable()  # The watchdog's SIGABRT then logs where each thread was.
+    gc.set_threshold(20_000)  # At the default of 700, passes over every live task take a sixth of the CPU.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, OPEN_FILES)), hard))
