@@ -35,6 +35,8 @@ STUB = str(Path(__file__).with_name("stub_server.py"))
 TREADLE = [sys.executable, "-m", "treadle"]
 KEY = "test-key-for-loopback-only"
 PATIENCE = int(os.environ.get("PATIENCE", "90"))
+_FIRST_PORT = 20_000 + 1000 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw9")[2:])
+_PORTS = iter(range(_FIRST_PORT, _FIRST_PORT + 1000))
 
 
 class World:
@@ -56,7 +58,9 @@ class World:
         self.host = None
         self.processes = []
         self.api = httpx2.Client(
-            transport=httpx2.HTTPTransport(uds=str(self.places.socket)), base_url="http://treadle", timeout=PATIENCE
+            transport=httpx2.HTTPTransport(uds=str(self.places.socket), verify=False),
+            base_url="http://treadle",
+            timeout=PATIENCE,
         )
         self.configure()
 
@@ -210,5 +214,8 @@ async def eventually(condition):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """Below the kernel's own range and never given twice, so nobody takes it while its server restarts."""
+    for port in _PORTS:
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise AssertionError("this worker has used all its ports")

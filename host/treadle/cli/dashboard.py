@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 import click
 
 from treadle.errors import TreadleError
@@ -16,10 +18,9 @@ def dashboard(places: Places, show_token: bool, as_json: bool) -> None:
     """Print a link that signs you in to the dashboard."""
     from treadle.cli.terminal import emit_json
     from treadle.config.live import LiveConfig
-    from treadle.ops.systemd import service_environ
     from treadle.web.passes import LIFETIME_SECONDS, Passes, token_of
 
-    config = LiveConfig(places.config, service_environ(places.config)).now
+    config = LiveConfig(places.config, os.environ).now
     if "" in config.faults:
         raise TreadleError(config.faults[""])
     if not (settings := config.settings.dashboard):

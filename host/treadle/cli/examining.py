@@ -30,10 +30,9 @@ async def _examine_here(places: Places, online: bool) -> list[Json]:
     from treadle.host import open_host
     from treadle.intake.triggers import Triggers
     from treadle.ops import doctor
-    from treadle.ops.systemd import service_environ
 
     try:
-        async with open_host(places, "visitor", service_environ(places.config)) as host:
+        async with open_host(places, "visitor") as host:
             host.reports.triggers = Triggers(host.parts, host.tasks).describe
             checks = [*map(asdict, await doctor.examine(host.parts, host.reports, online))]
             settings = host.parts.config.now.settings

@@ -94,11 +94,10 @@ def _row(trigger: dict[str, Any]) -> list[str]:
 
 
 def _load(places: Places, name: str) -> Trigger:
-    from treadle.config.folder import ConfigFolder
+    from treadle.config.folder import ConfigFolder, with_credentials
     from treadle.intake.triggers import file_faults
-    from treadle.ops.systemd import service_environ
 
-    name, environ = name.removesuffix(".toml"), service_environ(places.config)
+    name, environ = name.removesuffix(".toml"), with_credentials(places.config, os.environ)
     config = ConfigFolder(places.config, _with_stand_ins(places.config / f"triggers.d/{name}.toml", environ)).load()
     if name in config.triggers:
         return config.triggers[name]

@@ -160,7 +160,7 @@ def backup(places: Places, destination: str, keep_queue: bool, as_json: bool) ->
     from treadle.store.sqlite import FILE
 
     config = ConfigFolder(places.config, os.environ).load()
-    if config.settings.cluster or ("" in config.faults and (places.state / CLUSTER_MARK).exists()):
+    if config.settings.cluster or (places.state / CLUSTER_MARK).exists():
         raise TreadleError("A cluster's tasks are in Postgres. Back that up with pg_dump.")
     if not (places.state / FILE).exists():
         raise _no_state(places)

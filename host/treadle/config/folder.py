@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -46,7 +47,7 @@ class Config:
 
 class ConfigFolder:
     def __init__(self, folder: Path, environ: Mapping[str, str]) -> None:
-        self.folder, self.environ = folder, with_credentials(environ)
+        self.folder, self.environ = folder, with_credentials(folder, environ)
         self._drop_ins = DropIns(folder / "servers.d", self.environ)
         self._triggers = TriggerFiles(folder / "triggers.d", self.environ)
         self._base: Table | None = None
@@ -119,12 +120,13 @@ def merged(base: Table, over: Table, keys: tuple[str, ...] = ()) -> Table:
     return result
 
 
-def with_credentials(environ: Mapping[str, str]) -> dict[str, str]:
-    """The environment, and each of systemd's credentials as a variable of its name."""
-    folder = environ.get("CREDENTIALS_DIRECTORY")
-    files = sorted(Path(folder).glob("*")) if folder else []
+def with_credentials(config: Path, environ: Mapping[str, str]) -> dict[str, str]:
+    """The environment, and each credential as a variable of its name: systemd's, or else those in the config folder."""
+    passed = environ.get("CREDENTIALS_DIRECTORY")
+    files = (file for file in Path(passed or config / "credentials").glob("*") if os.access(file, os.R_OK))
     values = {file.name: file.read_text("utf-8-sig", "replace").strip() for file in files if file.is_file()}
-    return {**environ, **{name: value for name, value in values.items() if value}}
+    credentials = {name: value for name, value in values.items() if value}
+    return {**environ, **credentials} if passed else {**credentials, **environ}
 
 
 def _checked(agent: Agent, path: Path) -> None:

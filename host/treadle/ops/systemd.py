@@ -7,7 +7,6 @@ import os
 import socket
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 import anyio
 
@@ -70,10 +69,3 @@ def passed_sockets() -> list[socket.socket]:
         passed.set_inheritable(False)
         sockets.append(passed)
     return sockets
-
-
-def service_environ(config: Path) -> dict[str, str]:
-    """This process's variables, with the credentials that the service would be given, if they can be read."""
-    folder = config / "credentials"
-    readable = os.access(folder, os.R_OK) and all(os.access(file, os.R_OK) for file in folder.glob("*"))
-    return ({"CREDENTIALS_DIRECTORY": str(folder)} if readable else {}) | {**os.environ}

@@ -50,7 +50,5 @@ def _current(confinement: Confinement, path: str) -> tuple[str, str]:
 
 
 def _diff(path: str, old: str, new: str) -> str:
-    lines = difflib.unified_diff(
-        old.split("\n") if old else [], new.split("\n") if new else [], path, path, lineterm=""
-    )
-    return "\n".join(lines).removesuffix("\n+").removesuffix("\n ") or f"{path}: written empty or unchanged"
+    before, after = (text.removesuffix("\n").split("\n") if text else [] for text in (old, new))
+    return "\n".join(difflib.unified_diff(before, after, path, path, lineterm="")) or f"{path}: no line changes"

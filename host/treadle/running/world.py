@@ -44,7 +44,9 @@ class RealWorld:
     def policy(self) -> Policy:
         policy, prepared = self._terms.policy, self._journal.state.prepared
         known = filter(None, (prepared.model, prepared.judge)) if prepared else ()
-        changed = tuple(now for info in known if (now := self._parts.models.info(info.name)) is not info and now != info)
+        changed = tuple(
+            now for info in known if (now := self._parts.models.info(info.name)) is not info and now != info
+        )
         return policy.model_copy(update={"models": changed}) if changed else policy
 
     def model(self, name: str) -> Model:

@@ -25,7 +25,7 @@ def due(tx: Tx, agents: Sequence[str], each: int) -> list[list[Row]]:
     """The first tasks of each lane that could be handed over now."""
     sql = (
         f"SELECT {COLUMNS} FROM tasks t WHERE status = 'queued' AND lane = ? AND {OURS} AND dispatched < generation"
-        f" AND not_before <= ? AND {KEY_IS_FREE} ORDER BY not_before LIMIT ?"
+        f" AND not_before <= ? AND {KEY_IS_FREE} ORDER BY not_before, n LIMIT ?"
     )
     return [rows for lane in queue.lanes(tx) if (rows := tx.all(sql, lane, list(agents), time.time(), each))]
 
