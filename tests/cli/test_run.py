@@ -105,9 +105,9 @@ def test_run_takes_a_workspace_and_a_verifier(world, cli):
     world.configure("sandbox.enabled = false\nverify.attempts = 1\nverify.command = 'true'")
     (other := world.root / "other").mkdir()
 
-    ran = cli("run", "Fix", "--workspace", "../other", "--verify", "echo broken in $PWD; false", code=3)
+    ran = cli("run", "Fix", "--workspace", "../other", "--verify", "echo broken in ${PWD##*/}; false", code=3)
 
-    assert "✗ command check failed" in ran.stderr and f"broken in {other}" in ran.stderr
+    assert "✗ command check failed" in ran.stderr and f"broken in {other.name}" in ran.stderr
     assert "escalated: unverified" in ran.stderr
 
 

@@ -30,7 +30,9 @@ async def run_calls(journal: Journal, world: World) -> None:
 
     def kind(call: Call) -> str:
         tool = state.tools.get(call.name)
-        return "delegate" if call.name == DELEGATE.name else "read" if tool and tool.read_only else call.id
+        if call.name == DELEGATE.name and tool == DELEGATE:  # A replay offers a namesake that starts no child.
+            return "delegate"
+        return "read" if tool and tool.read_only else call.id
 
     batch: list[Call] = []
     for call in list(takewhile(lambda call: kind(call) == kind(pending[0]), pending))[:MAX_READS_AT_ONCE]:

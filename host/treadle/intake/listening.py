@@ -92,20 +92,30 @@ class _Protocol(HttpToolsProtocol):
             _, uid, _ = struct.unpack("iII", peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
             self.client = (user_name(uid), 0)
         self._head_timer: asyncio.TimerHandle | None = None
+        self._in_body = False
         self._await_head()
 
     def data_received(self, data: bytes) -> None:
         if self.cycle is None or self.cycle.response_complete:
             self._await_head()
+        refused_body = self._in_body  # Its rest is thrown away for a while, so that the sender can read the answer.
         super().data_received(data)
-        if self._head_timer:
+        if self._head_timer and not (refused_body or self._in_body):
             self._head_bytes += len(data)
             if self._head_bytes > MAX_HEAD_BYTES:
                 self.transport.close()
 
     def on_headers_complete(self) -> None:
         self._head_arrived()
+        self._in_body = True
         super().on_headers_complete()
+
+    def on_message_complete(self) -> None:
+        self._head_arrived()
+        self._in_body = False
+        super().on_message_complete()
+        if self.cycle and self.cycle.response_complete:
+            self._await_head()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._head_arrived()

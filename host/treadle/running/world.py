@@ -77,7 +77,7 @@ class RealWorld:
         verify = verifier.for_task(task, agent)
         protected = await verifier.fingerprints(task.workspace, verify.protect) if verify else {}
         warnings = [*catalog.warnings, *guide.warnings, *idle_rules(agent.gates, catalog.tools)]
-        if verify and verify.protect and not protected:
+        if agent.verify and agent.verify.protect and verify and not protected:
             warnings.append("[verify] protect matches no file in the workspace yet.")
         return ev.TaskPrepared(
             model=model,

@@ -36,9 +36,9 @@ def resume(tx: Tx, prefix: str, message: str | None, limits: Json, pin: str | No
     if limits and task["parent"]:
         raise Conflict(f"{name} spends a share of its parent's budget. Raise that instead: task {task['parent']}.")
     if status == "done" and not message:
-        raise Conflict(f"{name} is done. Give --message to add a turn.")
+        raise Conflict(f"{name} is done. Give a message (--message) to add a turn.")
     if status == "escalated" and task["reason"] in FLAGS and not limits:
-        raise Conflict(f"{name} has used its budget. Give a new total with {FLAGS[task['reason']]}.")
+        raise Conflict(f"{name} has used its budget. Give a new total for {task['reason']} ({FLAGS[task['reason']]}).")
     if message or limits or status in ev.ENDED:
         budget = Budget.model_validate_json(task["budget"]).model_copy(update=limits) if limits else None
         append(tx, task, ev.Resumed(message=message, budget=budget))
