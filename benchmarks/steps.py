@@ -1,6 +1,6 @@
 """What each host adds to a step, how that grows, and what the same task is billed.
 
-steps.py PEER_PYTHON [cpu] [growth] [bill]
+steps.py PEER_PYTHON [cpu] [growth] [bill] [share]
 """
 
 from __future__ import annotations
@@ -54,6 +54,22 @@ def bill() -> None:
             print(f"{host}: {len(world.model.requests)} calls, {world.model.tokens:,} tokens, ${world.model.usd:.2f}")
 
 
+def share() -> None:
+    """How much of its budget a runaway gets to use, with caching on."""
+    from support.model_api import say, use
+
+    with scratch() as world:
+        world.serve()
+        for size in (50, 7000):
+            world.model.script = lambda r, size=size: (
+                use("stub__echo", {"text": f"step {r.step}", "size": size}) if r.may_call else say("Checkpoint.")
+            )
+            worth = world.wait(world.post(f"Twenty steps of {size}.", budget={"steps": 20}))["usage"]
+            for kind, cap in (("tokens", worth["tokens"]), ("usd", round(worth["usd"], 4)), ("usd", 1.0)):
+                used = world.wait(world.post(f"{size}: {cap} {kind}.", budget={kind: cap}))["usage"][kind]
+                print(f"Results of {size} bytes, a budget of {cap} {kind}: {used / cap:.0%} used")
+
+
 def treadle(_: str, tasks: int, steps: int) -> tuple[float, float, int]:
     with InstantModel(steps) as model, scratch(model.url) as world:
         model.on_request = sampler = Sampler(tasks * (steps + 1))
@@ -80,6 +96,6 @@ def start_peer(name: str, url: str, tasks: int) -> subprocess.Popen[bytes]:
 
 
 if __name__ == "__main__":
-    for part in (cpu, growth, bill):
+    for part in (cpu, growth, bill, share):
         if part.__name__ in sys.argv[2:] or not sys.argv[2:]:
             part()
