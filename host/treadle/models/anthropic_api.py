@@ -17,7 +17,7 @@ from treadle.errors import TreadleError
 from treadle.models.adapter import BROKEN, ODD_SHAPES, Adapter
 from treadle.models.connection import Connection
 from treadle.models.endpoints import Endpoint
-from treadle.models.sendable import NO_WORDS, calls_from, clean, clean_text, encode, token_count
+from treadle.models.sendable import NO_WORDS, calls_from, clean, clean_text, enclosed, encode, token_count
 
 COUNT_SECONDS = 20
 _WIRE = "anthropic"
@@ -81,7 +81,7 @@ class AnthropicModel(Adapter):
         for position in (-1, -3)[: (len(messages) + 1) // 2]:
             messages[position] = messages[position].removesuffix(b"}]}") + _MARKED_END
         head = encode({"model": self.model, **options})[:-1]
-        return b"".join((head, _opening(request.prefix), b',"messages":[', b",".join(messages), b"]}"))
+        return enclosed(head + _opening(request.prefix) + b',"messages":[', messages)
 
 
 def _sdk_client(endpoint: Endpoint, http: httpx2.AsyncClient) -> anthropic.AsyncAnthropic:

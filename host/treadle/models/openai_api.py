@@ -18,7 +18,7 @@ from treadle.core.values import AssistantMessage, Call, Json, Message, Usage, Us
 from treadle.models.adapter import Adapter
 from treadle.models.connection import Connection
 from treadle.models.endpoints import Endpoint
-from treadle.models.sendable import NO_WORDS, calls_from, clean, clean_text, encode, token_count
+from treadle.models.sendable import NO_WORDS, calls_from, clean, clean_text, enclosed, encode, token_count
 
 log = logging.getLogger(__name__)
 
@@ -81,8 +81,8 @@ class OpenAIModel(Adapter):
             options["stream_options"] = {"include_usage": True}
         if request.prefix.tools and not request.may_call:
             options["tool_choice"] = "none"
-        messages = b",".join([message.wire.get(self._wire) or self._encoded(message) for message in request.messages])
-        return b"".join((encode(options)[:-1], _opening(request.prefix), messages, b"]}"))
+        messages = [message.wire.get(self._wire) or self._encoded(message) for message in request.messages]
+        return enclosed(encode(options)[:-1] + _opening(request.prefix), messages)
 
     def _encoded(self, message: Message) -> bytes:
         turns = [self._assistant(message)] if isinstance(message, AssistantMessage) else self._user(message)

@@ -72,3 +72,10 @@ def encode(value: Any) -> bytes:
 
 def token_count(value: Any) -> int:
     return int(value) if isinstance(value, int | float) and 0 < value < 2**40 else 0
+
+
+def enclosed(opening: bytes, messages: list[bytes]) -> bytes:
+    """A request's body, made with one copy of a history that may run to megabytes. It uses up `messages`."""
+    messages[0] = opening + messages[0]
+    messages[-1] += b"]}"
+    return b",".join(messages)

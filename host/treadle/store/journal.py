@@ -48,11 +48,17 @@ class StoredJournal:
         self._one_at_a_time = asyncio.Lock()
 
     async def record(self, event: ev.Event) -> None:
-        # Losing these to a power cut costs only a second read. The next intent flushes them anyway.
-        cheap = isinstance(event, ev.ToolFinished) and event.call_id not in self.state.started
-        await self._append(
-            [event], decision=False, flush=not (cheap or isinstance(event, ev.TaskPrepared | ev.PolicyNoted))
-        )
+        await self._append([event], decision=False, flush=not self._only_reads(event))
+
+    def _only_reads(self, event: ev.Event) -> bool:
+        """Such an event survives a kill, and the next intent flushes it. A power cut before that repeats no write."""
+        match event:
+            case ev.ModelReplied(reply=reply):
+                tools = [self.state.tools.get(call.name) for call in reply.calls]
+                return bool(tools) and all(tool and tool.read_only for tool in tools)
+            case ev.ToolFinished():
+                return event.call_id not in self.state.started
+        return isinstance(event, ev.TaskPrepared | ev.PolicyNoted)
 
     async def decide(self, *events: ev.Event) -> bool:
         capped = isinstance(events[0], ev.Held) and events[0].reason == "daily_usd"
