@@ -11,6 +11,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 from instant_model import InstantModel
 from rig import STUB, Sampler, scratch, wait_until_idle
 
@@ -33,8 +34,18 @@ def cpu() -> None:
 
 def growth() -> None:
     for steps in (300, 3000):
-        ms, _, journal = treadle("treadle", 1, steps)
-        print(f"{steps} steps: {ms:.2f} ms CPU a step, sending included; {journal / steps:.0f} journal bytes a step")
+        with InstantModel(steps) as model, scratch(model.url) as world:
+            daemon = psutil.Process(world.serve().pid)
+            model.steps = 1
+            world.wait(world.post())  # Pays for the lazy imports.
+            model.steps, before = steps, daemon.cpu_times()
+            world.post()
+            wait_until_idle(world)
+            user, system = (1000 * (daemon.cpu_times()[n] - before[n]) / steps for n in (0, 1))
+            ((journal,),) = world.sql("SELECT SUM(LENGTH(body)) FROM events WHERE task = 2")
+            print(
+                f"{steps} steps, a step: {user:.2f} ms user, {system:.2f} ms kernel, {journal // steps} journal bytes"
+            )
 
 
 def bill() -> None:
@@ -70,7 +81,7 @@ def share() -> None:
                 print(f"Results of {size} bytes, a budget of {cap} {kind}: {used / cap:.0%} used")
 
 
-def treadle(_: str, tasks: int, steps: int) -> tuple[float, float, int]:
+def treadle(_: str, tasks: int, steps: int) -> tuple[float, float]:
     with InstantModel(steps) as model, scratch(model.url) as world:
         model.on_request = sampler = Sampler(tasks * (steps + 1))
         sampler.pid = world.serve().pid
@@ -79,7 +90,7 @@ def treadle(_: str, tasks: int, steps: int) -> tuple[float, float, int]:
         ms = sampler.ms_a_step()
         wait_until_idle(world)
         assert world.sql("SELECT DISTINCT status FROM tasks") == [("done",)]
-        return ms, sampler.peak_mb, world.sql("SELECT SUM(LENGTH(body)) FROM events")[0][0]
+        return ms, sampler.peak_mb
 
 
 def peer(name: str, tasks: int, steps: int) -> tuple[float, float]:

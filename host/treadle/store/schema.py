@@ -23,7 +23,7 @@ MIGRATIONS = {
             result TEXT
         );
         CREATE INDEX tasks_by_status ON tasks (status, n);
-        CREATE INDEX tasks_in_lane ON tasks (lane, not_before) WHERE status = 'queued';
+        CREATE INDEX tasks_in_lane ON tasks (status, lane, not_before) WHERE status = 'queued';
         CREATE INDEX tasks_by_parent ON tasks (parent) WHERE parent IS NOT NULL;
         CREATE INDEX tasks_by_key ON tasks (task_key, status, n) WHERE task_key IS NOT NULL;
         CREATE INDEX tasks_by_pin ON tasks (pinned) WHERE pinned IS NOT NULL;
