@@ -11,6 +11,7 @@ from treadle.core.model import Failure
 from treadle.core.state import State
 
 MAX_CRASHES = 3  # with no progress between them
+FLAGS = {"steps": "--max-steps", "tokens": "--max-total-tokens", "usd": "--max-usd", "seconds": "--max-seconds"}
 
 
 def forced_stop(state: State) -> ev.Stopped | None:
@@ -73,5 +74,4 @@ def _unknown(state: State) -> str:
 def _how_to_go_on(state: State, reason: str) -> str:
     if state.task.parent:
         return ""
-    flag = {"steps": "steps", "tokens": "total-tokens", "usd": "usd", "seconds": "seconds"}.get(reason)
-    return f"To go on: treadle resume {state.task.id}" + (f" --max-{flag} NEW_TOTAL" if flag else "")
+    return f"To go on: treadle resume {state.task.id}" + (f" {FLAGS[reason]} NEW_TOTAL" if reason in FLAGS else "")

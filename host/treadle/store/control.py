@@ -7,14 +7,13 @@ import time
 from treadle.core import events as ev
 from treadle.core.budget import Budget
 from treadle.core.schemas import violations
+from treadle.core.stopping import FLAGS
 from treadle.core.values import Json
 from treadle.errors import Conflict, TreadleError
 from treadle.store import appending
 from treadle.store.appending import append, task_row
 from treadle.store.database import Row, Tx
 from treadle.store.views import find, find_approval
-
-FLAGS = {"steps": "--max-steps", "tokens": "--max-total-tokens", "usd": "--max-usd", "seconds": "--max-seconds"}
 
 
 def cancel(tx: Tx, prefix: str) -> Row:
