@@ -21,9 +21,10 @@ class Chat:
         self.messages = [UserMessage(texts=(prompt,))]
         self.ids = set()
         self.shown = []
+        self.cache = {}
 
     def request(self, max_tokens=4000, may_call=True):
-        return Request(self.prefix, self.messages, max_tokens, may_call, self.ids)
+        return Request(self.prefix, self.messages, max_tokens, may_call, self.ids, self.cache)
 
     async def ask(self, result=None, **options):
         outcome = await self.model.reply(self.request(**options), self.shown.append)

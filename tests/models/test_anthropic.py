@@ -42,9 +42,7 @@ async def test_a_restart_sends_the_same_bytes_with_thinking_intact(api, chat):
     await chat.ask()
     before = chat.model.body(chat.request())
 
-    chat.prefix = Prefix(chat.prefix.system, chat.prefix.tools)
-    for message in chat.messages:
-        message.wire.clear()
+    chat.cache = {}
 
     assert chat.model.body(chat.request()) == before
     assert await chat.goes_on()
@@ -55,7 +53,7 @@ async def test_a_restart_sends_the_same_bytes_with_thinking_intact(api, chat):
 async def test_the_scripted_api_refuses_thinking_under_a_changed_prefix(api, chat):
     api.will(use("fs__read", thinking="Hm."))
     await chat.ask()
-    chat.prefix = Prefix("Something else.", chat.prefix.tools)
+    chat.prefix, chat.cache = Prefix("Something else.", chat.prefix.tools), {}
     assert "different conversation" in (await chat.ask()).message
 
 

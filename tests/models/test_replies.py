@@ -56,6 +56,11 @@ async def test_a_closing_call_keeps_the_tools_but_forbids_them(api, start):
     assert (bare.tools, bare.system) == ([], "")
 
 
+async def test_the_provider_is_not_told_about_the_machine(api, chat):
+    await chat.ask()
+    assert not {"x-stainless-os", "x-stainless-arch"} & set(map(str.lower, api.requests[0].headers))
+
+
 async def test_params_are_sent_as_they_are(api, start):
     await start(params={"temperature": 0, "thinking": {"type": "adaptive"}}).ask()
     assert api.requests[0].body.items() >= {"temperature": 0, "thinking": {"type": "adaptive"}}.items()

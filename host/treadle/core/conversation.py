@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from treadle.core.budget import message_bound, prefix_bound
 from treadle.core.model import Prefix, Reply, Request
@@ -23,9 +24,10 @@ class Conversation:
     hidden_tokens: int = 0  # that reply's own, since hidden thinking can count for more than its bytes
     cached_tokens: int = 0  # what the last prompt read from the cache
     density: float = 0.35  # tokens a byte, erring high
+    cache: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)  # see Request.cache
 
     def restart(self, prefix: Prefix) -> None:
-        self.prefix, self.messages, self.calls, self.results = prefix, [], (), {}
+        self.prefix, self.messages, self.calls, self.results, self.cache = prefix, [], (), {}, {}
         self.known_tokens = self.known_bytes = self.hidden_tokens = self.cached_tokens = 0
         self.new_bytes = prefix_bound(prefix)
 
@@ -37,7 +39,7 @@ class Conversation:
         return UserMessage(tuple((call, self.results[call.id]) for call in self.calls), (*self.notes, *extra))
 
     def request(self, message: UserMessage, max_tokens: int, may_call: bool) -> Request:
-        return Request(self.prefix, [*self.messages, message], max_tokens, may_call, self.used_ids)
+        return Request(self.prefix, [*self.messages, message], max_tokens, may_call, self.used_ids, self.cache)
 
     def bound(self, message: UserMessage) -> int:
         """The next prompt has at most this many tokens."""

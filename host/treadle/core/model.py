@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
 from treadle.core.price import Price
 from treadle.core.values import Call, Json, Message, ToolSpec, Usage, Value
@@ -23,7 +23,6 @@ class Prefix:
 
     system: str
     tools: tuple[ToolSpec, ...] = ()
-    wire: dict[str, bytes] = field(default_factory=dict, compare=False, repr=False)  # an adapter's encode-once cache
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +32,8 @@ class Request:
     max_tokens: int
     may_call: bool = True  # False keeps the tools and sets tool_choice to none
     used_ids: Container[str] = frozenset()  # call ids that this task has had
+    # The adapters' own. Requests share one only while they share the prefix, and `messages[:-1]` only grows.
+    cache: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
 
 
 Ending = Literal[

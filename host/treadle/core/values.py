@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict
@@ -78,7 +78,6 @@ class UserMessage:
 
     results: tuple[tuple[Call, Result], ...] = ()
     texts: tuple[str, ...] = ()
-    wire: dict[str, bytes] = field(default_factory=dict, compare=False, repr=False)  # an adapter's encode-once cache
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,7 +87,6 @@ class AssistantMessage:
     text: str
     calls: tuple[Call, ...] = ()
     native: Json | None = None
-    wire: dict[str, bytes] = field(default_factory=dict, compare=False, repr=False)
 
 
 Message = UserMessage | AssistantMessage

@@ -19,6 +19,7 @@ from treadle.errors import TreadleError
 from treadle.models.connection import Connection, never_sent
 from treadle.models.endpoints import Endpoint
 from treadle.models.failures import one_line, refusal, retry_after
+from treadle.models.history import Body
 from treadle.models.sendable import clean_text
 
 STREAM_BYTES = 2**20  # with STREAM_BYTES_A_TOKEN for each token allowed; a token in its own event takes about 300
@@ -58,7 +59,7 @@ class Adapter(ABC):
     def connect(endpoint: Endpoint) -> Connection: ...
 
     @abstractmethod
-    def body(self, request: Request) -> bytes: ...
+    def body(self, request: Request) -> Body: ...
 
     @abstractmethod
     def draft(self) -> Draft: ...
@@ -74,7 +75,7 @@ class Adapter(ABC):
     def pause_seconds(self) -> float:
         return self.connection.breaker.pause_seconds()
 
-    async def attempt(self, body: bytes, request: Request, on_text: Callable[[str], None]) -> Reply | Failure:
+    async def attempt(self, body: Body, request: Request, on_text: Callable[[str], None]) -> Reply | Failure:
         settings, draft = self.endpoint.settings, self.draft()
         now = asyncio.get_running_loop().time
         deadline = now() + settings.reply_seconds
@@ -113,6 +114,7 @@ class Adapter(ABC):
             remedy = f"Check api and base_url under [providers.{self.endpoint.name}]"
             return self._lost(f"did not answer with a stream. {remedy}", fatal=True)
         room = limit = STREAM_BYTES + STREAM_BYTES_A_TOKEN * request.max_tokens
+        response.encoding = "utf-8"  # An event stream is, whatever its header says.
         source = httpx2.EventSource(response, max_event_size=limit)
         async with aclosing(cast("AsyncGenerator[httpx2.ServerSentEvent]", aiter(source))) as events:
             async for sent in events:

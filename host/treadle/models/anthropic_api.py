@@ -1,4 +1,4 @@
-"""Anthropic's Messages API. Each message is encoded once; a request is those bytes, joined."""
+"""Anthropic's Messages API."""
 
 from __future__ import annotations
 
@@ -17,10 +17,10 @@ from treadle.errors import TreadleError
 from treadle.models.adapter import BROKEN, ODD_SHAPES, Adapter
 from treadle.models.connection import Connection
 from treadle.models.endpoints import Endpoint
-from treadle.models.sendable import NO_WORDS, calls_from, clean, clean_text, enclosed, encode, token_count
+from treadle.models.history import Body, history_of
+from treadle.models.sendable import NO_WORDS, calls_from, clean, clean_text, encode, token_count
 
 COUNT_SECONDS = 20
-_WIRE = "anthropic"
 _LEGAL_ID = re.compile(r"[A-Za-z0-9_-]{1,128}")
 _CACHE_MARK = {"cache_control": {"type": "ephemeral"}}
 _MARKED_END = b"," + encode(_CACHE_MARK)[1:] + b"]}"
@@ -62,7 +62,7 @@ class AnthropicModel(Adapter):
     def draft(self) -> _Draft:
         return _Draft()
 
-    def body(self, request: Request) -> bytes:
+    def body(self, request: Request) -> Body:
         return self._body(request, self.params | {"max_tokens": request.max_tokens, "stream": True})
 
     async def count(self, request: Request) -> int | None:
@@ -73,15 +73,15 @@ class AnthropicModel(Adapter):
         except (anthropic.APIError, *BROKEN, OSError, TreadleError, *ODD_SHAPES):
             return None
 
-    def _body(self, request: Request, options: Json) -> bytes:
+    def _body(self, request: Request, options: Json) -> Body:
         if request.prefix.tools and not request.may_call:
             options["tool_choice"] = {"type": "none"}
-        messages = [message.wire.get(_WIRE) or _encoded(message) for message in request.messages]
+        history = history_of(request, "anthropic", _opening, _encoded)
+        messages = [*history.recent, _encoded(request.messages[-1])]
         # A mark finds a cached prefix only within 20 blocks, so the end of the last request keeps its own.
         for position in (-1, -3)[: (len(messages) + 1) // 2]:
             messages[position] = messages[position].removesuffix(b"}]}") + _MARKED_END
-        head = encode({"model": self.model, **options})[:-1]
-        return enclosed(head + _opening(request.prefix) + b',"messages":[', messages)
+        return history.body(encode({"model": self.model, **options})[:-1], messages)
 
 
 def _sdk_client(endpoint: Endpoint, http: httpx2.AsyncClient) -> anthropic.AsyncAnthropic:
@@ -99,17 +99,13 @@ def _sdk_client(endpoint: Endpoint, http: httpx2.AsyncClient) -> anthropic.Async
 
 def _opening(prefix: Prefix) -> bytes:
     """Tools and system prompt, with a cache mark at their end so that other tasks share them."""
-    if _WIRE not in prefix.wire:
-        parts: dict[str, list[Json]] = {
-            "tools": [
-                {"name": t.name, "description": t.description, "input_schema": t.parameters} for t in prefix.tools
-            ],
-            "system": _texts(prefix.system),
-        }
-        if last := parts["system"] or parts["tools"]:
-            last[-1] |= _CACHE_MARK
-        prefix.wire[_WIRE] = b"".join(b',"%b":%b' % (key.encode(), encode(v)) for key, v in parts.items() if v)
-    return prefix.wire[_WIRE]
+    parts: dict[str, list[Json]] = {
+        "tools": [{"name": t.name, "description": t.description, "input_schema": t.parameters} for t in prefix.tools],
+        "system": _texts(prefix.system),
+    }
+    if last := parts["system"] or parts["tools"]:
+        last[-1] |= _CACHE_MARK
+    return b"".join(b',"%b":%b' % (key.encode(), encode(v)) for key, v in parts.items() if v) + b',"messages":['
 
 
 def _encoded(message: Message) -> bytes:
@@ -119,8 +115,7 @@ def _encoded(message: Message) -> bytes:
         role, content = "assistant", message.native["content"]
     else:
         role, content = "assistant", _texts(message.text) + [_use(call) for call in message.calls]
-    message.wire[_WIRE] = encode({"role": role, "content": content or _texts(NO_WORDS)})
-    return message.wire[_WIRE]
+    return encode({"role": role, "content": content or _texts(NO_WORDS)})
 
 
 def _texts(*texts: str) -> list[Json]:

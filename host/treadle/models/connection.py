@@ -16,6 +16,7 @@ import httpx2
 from treadle.errors import TreadleError
 from treadle.models.breaker import Breaker
 from treadle.models.endpoints import Endpoint
+from treadle.models.history import Body
 
 KEEP_ALIVE_SECONDS = 30
 
@@ -27,25 +28,24 @@ class Connection:
         self.endpoint = endpoint
         own = endpoint.settings.headers
         has_key = endpoint.settings.api_key or "authorization" in map(str.lower, own)
-        self._options = {"headers": own if has_key else own | {"Authorization": sdk.omit}}
+        self._headers = own if has_key else own | {"Authorization": sdk.omit}
         self.breaker = Breaker()
         self._sdk, self._sdk_client = sdk, sdk_client
         self._client: Sdk = None
+        self._base_url = ""
         self._streams = 0
         self._timer: asyncio.TimerHandle | None = None
         self._closing: asyncio.Task[None] | None = None
 
     @asynccontextmanager
-    async def post(self, route: str, body: bytes) -> AsyncIterator[httpx2.Response]:
+    async def post(self, route: str, body: Body) -> AsyncIterator[httpx2.Response]:
         """The response, unread. Raises the SDK's errors, or TreadleError before anything is sent."""
         self.warm()
         self._streams += 1
         if self._timer:
             self._timer.cancel()
         try:
-            response = await self._client.post(
-                route, cast_to=httpx2.Response, content=body, options=self._options, stream=True
-            )
+            response = await self._send(route, body)
             try:
                 yield response
             finally:
@@ -56,6 +56,17 @@ class Connection:
             self._streams -= 1
             if not self._streams:  # This also ends a connection that a reload has replaced.
                 self._timer = asyncio.get_running_loop().call_later(KEEP_ALIVE_SECONDS, self._close)
+
+    async def _send(self, route: str, body: Body) -> Any:
+        # With its length, since some servers refuse a chunked request.
+        length = {"Content-Length": str(sum(map(len, body)))} if body[1:] else {}
+        return await self._client.post(
+            self._base_url + route,  # A whole URL is parsed once; a relative one, at every request.
+            cast_to=httpx2.Response,
+            content=_in_turn(body) if length else body[0],
+            options={"headers": self._headers | length},
+            stream=True,
+        )
 
     def warm(self) -> None:
         """Make the client, which opens nothing."""
@@ -74,6 +85,8 @@ class Connection:
             )
             self._client = self._sdk_client(self.endpoint, http)
             self._client.base_url = url.copy_with(userinfo=b"")  # aiohttp refuses a login given twice
+            self._client.platform_headers = dict  # Six fewer to copy, and no provider needs to know our system.
+            self._base_url = str(self._client.base_url).removesuffix("/")
         except (ImportError, OSError, ValueError, httpx2.InvalidURL) as error:
             raise TreadleError(
                 f"Cannot make a client for {self.endpoint.name}: {str(error).rstrip('.')}. "
@@ -90,6 +103,11 @@ class Connection:
     def _close(self) -> None:
         if self._client:
             self._closing, self._client = asyncio.create_task(self._client.close()), None
+
+
+async def _in_turn(body: Body) -> AsyncIterator[bytes]:
+    for piece in body:
+        yield piece
 
 
 def never_sent(error: BaseException | None) -> bool:

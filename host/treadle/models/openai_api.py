@@ -18,7 +18,8 @@ from treadle.core.values import AssistantMessage, Call, Json, Message, Usage, Us
 from treadle.models.adapter import Adapter
 from treadle.models.connection import Connection
 from treadle.models.endpoints import Endpoint
-from treadle.models.sendable import NO_WORDS, calls_from, clean, clean_text, enclosed, encode, token_count
+from treadle.models.history import Body, history_of
+from treadle.models.sendable import NO_WORDS, calls_from, clean, clean_text, encode, token_count
 
 log = logging.getLogger(__name__)
 
@@ -62,10 +63,10 @@ class OpenAIModel(Adapter):
     def draft(self) -> _Draft:
         return _Draft()
 
-    async def attempt(self, body: bytes, request: Request, on_text: Callable[[str], None]) -> Reply | Failure:
+    async def attempt(self, body: Body, request: Request, on_text: Callable[[str], None]) -> Reply | Failure:
         outcome = await super().attempt(body, request, on_text)
         if isinstance(outcome, Reply):
-            return self._noting_truncation(outcome, request, len(body))
+            return self._noting_truncation(outcome, request, sum(map(len, body)))
         if outcome.kind == "fatal" and not outcome.billed:  # so another try is still the only billable one
             if re.search("stream_options|include_usage", outcome.message):
                 self._ask_for_usage = False
@@ -75,19 +76,18 @@ class OpenAIModel(Adapter):
                 return await self.attempt(adapted, request, on_text)
         return outcome
 
-    def body(self, request: Request) -> bytes:
+    def body(self, request: Request) -> Body:
         options = {"model": self.model, **self.params, self._limit_field: request.max_tokens, "stream": True}
         if self._ask_for_usage:
             options["stream_options"] = {"include_usage": True}
         if request.prefix.tools and not request.may_call:
             options["tool_choice"] = "none"
-        messages = [message.wire.get(self._wire) or self._encoded(message) for message in request.messages]
-        return enclosed(encode(options)[:-1] + _opening(request.prefix), messages)
+        history = history_of(request, self._wire, _opening, self._encoded)
+        return history.body(encode(options)[:-1], [*history.recent, self._encoded(request.messages[-1])])
 
     def _encoded(self, message: Message) -> bytes:
         turns = [self._assistant(message)] if isinstance(message, AssistantMessage) else self._user(message)
-        message.wire[self._wire] = encode(turns)[1:-1]
-        return message.wire[self._wire]
+        return encode(turns)[1:-1]
 
     def _assistant(self, message: AssistantMessage) -> Json:
         turn = message.native
@@ -150,12 +150,10 @@ def _sdk_client(endpoint: Endpoint, http: httpx2.AsyncClient) -> openai.AsyncOpe
 
 
 def _opening(prefix: Prefix) -> bytes:
-    if "openai" not in prefix.wire:
-        functions = [{"name": t.name, "description": t.description, "parameters": t.parameters} for t in prefix.tools]
-        tools = b',"tools":' + encode([{"type": "function", "function": f} for f in functions]) if functions else b""
-        system = encode({"role": "system", "content": prefix.system}) + b"," if prefix.system.strip() else b""
-        prefix.wire["openai"] = tools + b',"messages":[' + system
-    return prefix.wire["openai"]
+    functions = [{"name": t.name, "description": t.description, "parameters": t.parameters} for t in prefix.tools]
+    tools = b',"tools":' + encode([{"type": "function", "function": f} for f in functions]) if functions else b""
+    system = encode({"role": "system", "content": prefix.system}) + b"," if prefix.system.strip() else b""
+    return tools + b',"messages":[' + system
 
 
 def _turn(text: str, calls: tuple[Call, ...]) -> Json | None:

@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import json
 import math
 import re
 import secrets
 from collections.abc import Container, Sequence
 from typing import Any
 
-from pydantic_core import from_json
+from pydantic_core import PydanticSerializationError, from_json, to_json
 
 from treadle.core.values import Call
 
 DEEPEST_ARGUMENTS = 64
 NO_WORDS = "(nothing)"  # for a turn that would otherwise be empty, which providers refuse
-
-_dumps = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
 
 
 def calls_from(
@@ -65,17 +62,10 @@ def clean_text(text: str) -> str:
 
 def encode(value: Any) -> bytes:
     try:
-        return _dumps(value).encode()
-    except ValueError:
-        return _dumps(clean(value)).encode()
+        return to_json(value, inf_nan_mode="null")
+    except PydanticSerializationError:
+        return to_json(clean(value))
 
 
 def token_count(value: Any) -> int:
     return int(value) if isinstance(value, int | float) and 0 < value < 2**40 else 0
-
-
-def enclosed(opening: bytes, messages: list[bytes]) -> bytes:
-    """A request's body, made with one copy of a history that may run to megabytes. It uses up `messages`."""
-    messages[0] = opening + messages[0]
-    messages[-1] += b"]}"
-    return b",".join(messages)
