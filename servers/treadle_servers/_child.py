@@ -20,12 +20,11 @@ class Pipe(ByteStream):
         os.set_blocking(file.fileno(), False)
 
     async def receive(self, max_bytes: int = 65536) -> bytes:
-        await anyio.lowlevel.checkpoint()
         while True:
+            await anyio.wait_readable(self._descriptor())
             try:
                 data = os.read(self._descriptor(), max_bytes)
             except BlockingIOError:
-                await anyio.wait_readable(self._descriptor())
                 continue
             if not data:
                 raise anyio.EndOfStream

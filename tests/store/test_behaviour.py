@@ -236,6 +236,19 @@ async def test_an_operation_that_fails_leaves_nothing_and_spares_its_neighbours(
     assert [await store.read(marks.get, name) for name in ("before", "failing", "after")] == [1, None, 1]
 
 
+@pytest.mark.parametrize("flush", [True, False])
+async def test_a_refusal_with_no_neighbours_leaves_nothing(store, flush):
+    def refusing(tx):
+        marks.put(tx, "refused", 1)
+        raise Conflict("no")
+
+    with pytest.raises(Conflict):
+        await store.submit(refusing, flush)
+    await store.write(marks.put, "after", 1)
+
+    assert [await store.read(marks.get, name) for name in ("refused", "after")] == [None, 1]
+
+
 async def test_a_notice_commits_with_its_stop_and_is_leased_to_one_sender(open_store):
     stores = [open_store() for _ in range(3)]
     await (await take(stores[0], await submit(stores[0]))).decide(ev.Stopped(status="failed", reason="why"))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from decimal import Decimal
+from functools import lru_cache
 
 from treadle.core.values import Usage, Value
 
@@ -10,6 +11,7 @@ NANO = 10**9
 MILLION = 10**6
 
 
+@lru_cache(maxsize=256)
 def nano(usd: float | Decimal) -> int:
     return int(Decimal(str(usd)) * NANO)
 

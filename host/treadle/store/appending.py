@@ -59,6 +59,7 @@ def create(tx: Tx, task: ev.TaskCreated, pinned: str | None) -> None:
 
 def append(tx: Tx, before: Row, *events: ev.Event, **columns: object) -> None:
     """`before` must be the task's row as it stands."""
+    before = dict(before)  # A row of SQLite's searches its columns at each lookup.
     task: dict[str, Any] = {**before, **columns, "updated_at": time.time()}
     for event in events:
         task["seq"] += 1

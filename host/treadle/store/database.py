@@ -5,9 +5,9 @@ from __future__ import annotations
 import asyncio
 import queue
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, runtime_checkable
 
@@ -60,7 +60,8 @@ class Tx:
         return list(self.connection.execute(sql, parameters).fetchall())
 
     def one(self, sql: str, *parameters: object) -> Row | None:
-        return next(iter(self.all(sql, *parameters)), None)
+        rows = self.all(sql, *parameters)
+        return rows[0] if rows else None
 
 
 @dataclass(slots=True)
@@ -129,13 +130,9 @@ class Store:
             with self.engine.writing(any(write.flush for write in group)) as connection:
                 for write in group:
                     tx = Tx(connection, self._notices)
-                    tx.run("SAVEPOINT one")
-                    try:
-                        write.value, write.error, write.changed = write.operation(tx), None, tx.changed
-                    except TreadleError as refusal:
-                        tx.run("ROLLBACK TO SAVEPOINT one")
-                        write.error = refusal
-                    tx.run("RELEASE SAVEPOINT one")
+                    write.error, write.changed = None, tx.changed
+                    with _apart(tx, write) if len(group) > 1 else nullcontext():
+                        write.value = write.operation(tx)
         except Exception as error:
             if len(group) > 1 and not isinstance(error, TreadleError):
                 for write in group:  # A bug in one operation must not fail its neighbours.
@@ -155,3 +152,15 @@ class Store:
             for task_id, status in () if write.error else write.changed.items():
                 for listener in self.listeners:
                     listener(task_id, status)
+
+
+@contextmanager
+def _apart(tx: Tx, write: _Write) -> Iterator[None]:
+    """A refusal undoes this write and no other of its group."""
+    tx.run("SAVEPOINT one")
+    try:
+        yield
+    except TreadleError as refusal:
+        tx.run("ROLLBACK TO SAVEPOINT one")
+        write.error = refusal
+    tx.run("RELEASE SAVEPOINT one")
