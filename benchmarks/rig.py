@@ -18,6 +18,8 @@ from support.world import STUB, World
 
 __all__ = ["ROOMY", "STUB", "Sampler", "World", "cpu_seconds", "family", "memory_mb", "scratch", "wait_until_idle"]
 
+PATIENCE_SECONDS = 300
+
 # Only the limits are lifted. The journal, the ledger, the gates and the clip work as they always do.
 ROOMY = """
 concurrency = 1000
@@ -60,21 +62,40 @@ def wait_until_idle(world: World) -> None:
 
 
 class Sampler:
-    """Reads a process's CPU clock at each model request."""
+    """Reads a process's CPU clock at each model request.
 
-    def __init__(self, requests: int) -> None:
-        self.pid, self.peak_mb, self._requests = 0, 0.0, requests
+    So that one host's start and exit do not disturb another's steps, the last request waits for `finish`, and if `held`
+    the first waits for `ms_a_step`.
+    """
+
+    def __init__(self, requests: int, held: bool) -> None:
+        self.pid, self._requests = 0, requests
         self._readings: list[float] = []
-        self._full = threading.Event()
+        self._begun, self._released, self._full, self._over = (threading.Event() for _ in range(4))
+        if not held:
+            self._released.set()
 
     def __call__(self) -> None:
         self._readings.append(cpu_seconds(self.pid))
+        self._begun.set()
+        self._released.wait(PATIENCE_SECONDS)
         if len(self._readings) == self._requests:
-            self.peak_mb = memory_mb(self.pid, peak=True)
             self._full.set()
+            self._over.wait(PATIENCE_SECONDS)
+
+    def wait_for_first(self) -> None:
+        self._expect(self._begun)
 
     def ms_a_step(self) -> float:
         """From the second request, since the first step pays for lazy imports."""
-        if not self._full.wait(900):
-            raise SystemExit(f"Only {len(self._readings)} of {self._requests} model requests came.")
+        self._released.set()
+        self._expect(self._full)
         return 1000 * (self._readings[self._requests - 1] - self._readings[1]) / (self._requests - 2)
+
+    def finish(self) -> None:
+        self._released.set()
+        self._over.set()
+
+    def _expect(self, event: threading.Event) -> None:
+        if not event.wait(PATIENCE_SECONDS):
+            raise SystemExit(f"Only {len(self._readings)} of {self._requests} model requests came.")

@@ -9,43 +9,106 @@ import os
 import statistics
 import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 from instant_model import InstantModel
-from rig import STUB, Sampler, scratch, wait_until_idle
+from rig import ROOMY, STUB, Sampler, World, scratch, wait_until_idle
 
-WORKLOADS = {"short": (1, 30), "long": (1, 300), "wide": (200, 10)}  # tasks, and tool calls in each
 HOSTS = os.environ.get("HOSTS", "treadle bare pydantic-ai openai-agents").split()
-ROUNDS = int(os.environ.get("ROUNDS", "3"))
+GROWTH_ROUNDS = 3
+
+
+class Workload(NamedTuple):
+    tasks: int
+    steps: int  # tool calls in each
+    rounds: int
+    writes: bool = False  # whether the tool says that it writes, which only Treadle heeds
+
+
+WORKLOADS = {
+    "short": Workload(1, 30, rounds=21),
+    "short, writing": Workload(1, 30, rounds=11, writes=True),
+    "long": Workload(1, 300, rounds=3),
+    "wide": Workload(200, 10, rounds=3),
+}
 
 
 def cpu() -> None:
-    print("Host CPU ms a step (peak MB), median of", ROUNDS)
-    for workload, shape in WORKLOADS.items():
-        # Round by round, so that a slow minute of the machine's falls on every host.
-        rounds = [[(treadle if host == "treadle" else peer)(host, *shape) for host in HOSTS] for _ in range(ROUNDS)]
-        cells = (
-            f"{host} {statistics.median(run[0] for run in runs):.2f} ({runs[0][1]:.0f})"
-            for host, runs in zip(HOSTS, zip(*rounds, strict=True), strict=True)
-        )
-        print(f"  {workload:6}", *cells, sep="   ", flush=True)
+    print("Host CPU ms a step, and the first host's as a ratio of it, round by round: median (least to most)")
+    for name, workload in WORKLOADS.items():
+        rounds = [side_by_side(workload, first=number) for number in range(workload.rounds)]
+        print(f"{name}, {workload.rounds} rounds")
+        for host in HOSTS:
+            ratios = [ms[HOSTS[0]] / ms[host] for ms in rounds]
+            print(f"  {host:14} {spread([ms[host] for ms in rounds]):24} {spread(ratios)}", flush=True)
+
+
+def side_by_side(workload: Workload, first: int) -> dict[str, float]:
+    """One round. A shared machine's speed changes by the second, so hosts run as close together as they can."""
+    order = [HOSTS[(first + n) % len(HOSTS)] for n in range(len(HOSTS))]
+    if workload.tasks > 1:  # Holding these back would move the cost of starting tasks out of the measure.
+        return {host: alone(host, workload) for host in order}
+    with ExitStack() as stack:
+        samplers = {host: stack.enter_context(at_work(host, workload, held=True)) for host in order}
+        for sampler in samplers.values():
+            sampler.wait_for_first()
+        return {host: sampler.ms_a_step() for host, sampler in samplers.items()}
+
+
+def alone(host: str, workload: Workload) -> float:
+    with at_work(host, workload, held=False) as sampler:
+        return sampler.ms_a_step()
+
+
+@contextmanager
+def at_work(host: str, workload: Workload, held: bool) -> Iterator[Sampler]:
+    with InstantModel(workload.steps) as model, ExitStack() as stack:
+        model.on_request = sampler = Sampler(workload.tasks * (workload.steps + 1), held)
+        if host == "treadle":
+            world = stack.enter_context(scratch(model.url, ROOMY + 'gates.allow = ["stub__echo"]' * workload.writes))
+            world.stub(*["echo-writes"] * workload.writes)
+            sampler.pid = world.serve().pid
+            stack.callback(all_done, world)
+            for number in range(workload.tasks):
+                world.post(f"Task {number}.")
+        else:
+            sampler.pid = stack.enter_context(start_peer(host, model.url, workload.tasks)).pid
+        stack.callback(sampler.finish)
+        yield sampler
+
+
+def all_done(world: World) -> None:
+    wait_until_idle(world)
+    assert world.sql("SELECT DISTINCT status FROM tasks") == [("done",)]
 
 
 def growth() -> None:
+    rounds = [{steps: one_long_task(steps) for steps in (300, 3000)} for _ in range(GROWTH_ROUNDS)]
     for steps in (300, 3000):
-        with InstantModel(steps) as model, scratch(model.url) as world:
-            daemon = psutil.Process(world.serve().pid)
-            model.steps = 1
-            world.wait(world.post())  # Pays for the lazy imports.
-            model.steps, before = steps, daemon.cpu_times()
-            world.post()
-            wait_until_idle(world)
-            user, system = (1000 * (daemon.cpu_times()[n] - before[n]) / steps for n in (0, 1))
-            ((journal,),) = world.sql("SELECT SUM(LENGTH(body)) FROM events WHERE task = 2")
-            print(
-                f"{steps} steps, a step: {user:.2f} ms user, {system:.2f} ms kernel, {journal // steps} journal bytes"
-            )
+        user, kernel, journal = map(statistics.median, zip(*(each[steps] for each in rounds), strict=True))
+        print(f"{steps} steps, a step: {user:.2f} ms user, {kernel:.2f} ms kernel, {journal:.0f} journal bytes")
+    print("3000 against 300, sending included:", spread([sum(each[3000][:2]) / sum(each[300][:2]) for each in rounds]))
+
+
+def one_long_task(steps: int) -> tuple[float, float, float]:
+    with InstantModel(1) as model, scratch(model.url) as world:
+        daemon = psutil.Process(world.serve().pid)
+        world.wait(world.post())  # Pays for the lazy imports.
+        model.steps, before = steps, daemon.cpu_times()
+        world.post()
+        wait_until_idle(world)
+        after = daemon.cpu_times()
+        assert world.sql("SELECT status, steps FROM tasks WHERE n = 2") == [("done", steps + 1)]
+        ((journal,),) = world.sql("SELECT SUM(LENGTH(body)) FROM events WHERE task = 2")
+        return 1000 * (after.user - before.user) / steps, 1000 * (after.system - before.system) / steps, journal / steps
+
+
+def spread(values: list[float]) -> str:
+    return f"{statistics.median(values):.2f} ({min(values):.2f} to {max(values):.2f})"
 
 
 def bill() -> None:
@@ -79,26 +142,6 @@ def share() -> None:
             for kind, cap in (("tokens", worth["tokens"]), ("usd", round(worth["usd"], 4)), ("usd", 1.0)):
                 used = world.wait(world.post(f"{size}: {cap} {kind}.", budget={kind: cap}))["usage"][kind]
                 print(f"Results of {size} bytes, a budget of {cap} {kind}: {used / cap:.0%} used")
-
-
-def treadle(_: str, tasks: int, steps: int) -> tuple[float, float]:
-    with InstantModel(steps) as model, scratch(model.url) as world:
-        model.on_request = sampler = Sampler(tasks * (steps + 1))
-        sampler.pid = world.serve().pid
-        for number in range(tasks):
-            world.post(f"Task {number}.")
-        ms = sampler.ms_a_step()
-        wait_until_idle(world)
-        assert world.sql("SELECT DISTINCT status FROM tasks") == [("done",)]
-        return ms, sampler.peak_mb
-
-
-def peer(name: str, tasks: int, steps: int) -> tuple[float, float]:
-    with InstantModel(steps) as model:
-        model.on_request = sampler = Sampler(tasks * (steps + 1))
-        with start_peer(name, model.url, tasks) as process:
-            sampler.pid = process.pid
-            return sampler.ms_a_step(), sampler.peak_mb
 
 
 def start_peer(name: str, url: str, tasks: int) -> subprocess.Popen[bytes]:

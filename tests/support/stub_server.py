@@ -17,6 +17,7 @@ Faults and options:
     silent       never answers            silent-list   never answers tools/list
     deaf-probe   ignores server/discover  fatal-probe   exits on server/discover
     id-last      ends replies with the id slow=SECONDS  starts late
+    echo-writes  says that echo is not read-only
     one-call     exits after its first answer to a call
     pages=proper|same|blank|blanks|endless    how tools/list is paged
 """
@@ -56,6 +57,7 @@ class Stub:
             tool("raw", "Answer with this JSON result, or this error.", result=STRING, error=STRING),
             tool("progress", "Report progress.", True, ["steps"], steps={"type": "integer"}),
         ]
+        self.tools[0]["annotations"]["readOnlyHint"] = "echo-writes" not in self.faults
         optional = [
             tool("crash", "Exit without an answer.", False, key=STRING),
             tool("ask", "Ask for a name, then record the key.", False, ["key"], key=STRING),
