@@ -4,6 +4,7 @@ import asyncio
 import json
 import secrets
 import time
+from contextlib import closing
 
 import pytest
 
@@ -15,10 +16,11 @@ from treadle.core.price import Price
 from treadle.errors import Busy, Conflict, NotFound, TreadleError, Unavailable
 from treadle.store import control, ledger, marks, outbox, queue, retention, views
 from treadle.store.appending import append, bodies, task_row
-from treadle.store.database import Tx
+from treadle.store.database import Store, Tx
 from treadle.store.journal import Fenced, Purse, StoredJournal
 from treadle.store.ledger import Cap
 from treadle.store.queue import Claim
+from treadle.store.sqlite import SQLite
 
 DOLLAR = 10**9
 MODEL = ModelInfo(name="mock:m", price=Price(tiers=()), context_window=10_000, max_output_tokens=100)
@@ -234,6 +236,14 @@ async def test_an_operation_that_fails_leaves_nothing_and_spares_its_neighbours(
 
     assert isinstance(error, Exception) and not isinstance(error, Unavailable)
     assert [await store.read(marks.get, name) for name in ("before", "failing", "after")] == [1, None, 1]
+
+
+async def test_a_write_made_just_before_closing_lands(tmp_path):
+    with closing(Store(SQLite(tmp_path))) as store:
+        store.write(marks.put, "last", 1)
+
+    with closing(Store(SQLite(tmp_path))) as store:
+        assert await store.read(marks.get, "last") == 1
 
 
 @pytest.mark.parametrize("flush", [True, False])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import queue
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -81,6 +82,7 @@ class Store:
         self._unannounced = 0
         self.listeners: list[Callable[[str, str], None]] = []  # told of each task that this process changes
         self._loop = asyncio.get_running_loop()
+        self._unsent: deque[_Write] = deque()
         self._writes: queue.SimpleQueue[_Write | None] = queue.SimpleQueue()
         self._readers = ThreadPoolExecutor(2, "store-reader")
         self._writer = threading.Thread(target=self._write_groups, name="store-writer", daemon=True)
@@ -97,8 +99,9 @@ class Store:
         if not flush and self._unannounced == 1 and self._take_turn():
             self._commit([write])
             self._announce([write])
-        else:
-            self._writes.put(write)
+        else:  # Woken at once, the writer would only wait for the interpreter until this turn of the loop is over.
+            self._unsent.append(write)
+            self._loop.call_soon(self._wake_writer)
         return write.done
 
     async def read(self, op: Callable[Concatenate[Tx, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
@@ -109,10 +112,15 @@ class Store:
         return await self._loop.run_in_executor(self._readers, run)
 
     def close(self) -> None:
+        self._wake_writer()
         self._writes.put(None)
         self._writer.join()
         self._readers.shutdown()
         self.engine.close()
+
+    def _wake_writer(self) -> None:
+        while self._unsent:
+            self._writes.put(self._unsent.popleft())
 
     def _write_groups(self) -> None:
         closing = False
