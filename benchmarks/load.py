@@ -18,6 +18,8 @@ import psutil
 from instant_model import InstantModel
 from rig import ROOMY, World, cpu_seconds, family, memory_mb, scratch, wait_until_idle
 
+from treadle.ops.pruning import FIRST_SECONDS
+
 
 def crowd(tasks: int = 1000, steps: int = 5, delay: float = 2.0) -> None:
     with InstantModel(steps, delay) as model, scratch(model.url) as world:
@@ -58,11 +60,15 @@ def stored() -> None:
                 began = time.monotonic()
                 daemon = world.serve()
                 starts.append(time.monotonic() - began)
-            cost = idle_cost(daemon.pid)
+            time.sleep(FIRST_SECONDS - 2)
+            before = cpu_seconds(daemon.pid)
+            time.sleep(4)
+            pruning, cost = 1000 * (cpu_seconds(daemon.pid) - before), idle_cost(daemon.pid)
             listing = median_ms(lambda world=world: world.api.get("/v1/tasks?limit=2").raise_for_status())
             print(
                 f"{parked} parked, {finished} finished: start {statistics.median(starts):.2f} s, list {listing:.1f} ms,"
-                f" submit {median_ms(world.post, pause=0.1):.1f} ms; idle {cost}"
+                f" submit {median_ms(world.post, pause=0.1):.1f} ms; idle {cost};"
+                f" {pruning:.0f} ms of CPU in the 4 s around the hourly retention pass"
             )
 
 
