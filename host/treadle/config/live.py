@@ -18,6 +18,7 @@ SHORTEST_SECRET = 8  # Hiding anything shorter would garble ordinary text.
 REDACTED = "[redacted]"
 SUBFOLDERS = ("servers.d", "agents.d", "triggers.d")
 RECHECK_MS = 1500
+WATCH_STEP_MS = 250  # The watcher's thread wakes this often, and wake-ups are most of an idle daemon's CPU.
 
 
 class LiveConfig:
@@ -60,7 +61,7 @@ class LiveConfig:
             folders = [path for path in (self.folder, *(self.folder / name for name in SUBFOLDERS)) if path.is_dir()]
             try:
                 async for _ in awatch(
-                    *folders, recursive=False, watch_filter=None, debounce=400, step=100,
+                    *folders, recursive=False, watch_filter=None, debounce=400, step=WATCH_STEP_MS,
                     rust_timeout=RECHECK_MS, yield_on_timeout=True, stop_event=stop,
                 ):  # fmt: skip
                     if self.refresh():

@@ -93,7 +93,7 @@ class Watcher:
                 self._folder,
                 watch_filter=matters,
                 debounce=500,
-                step=200,
+                step=250,
                 stop_event=stop,
                 ignore_permission_denied=True,
             ):
