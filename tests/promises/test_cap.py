@@ -157,11 +157,33 @@ async def test_at_the_daily_cap_a_task_is_held_across_restarts_until_the_cap_is_
     assert held["status"] == "queued" and 0.45 < world.model.usd <= 0.5
 
     async with world.running() as host:
+        world.configure("budget.daily_usd = 0.49")  # So it is tried again, against the spend from before the restart.
         await eventually(lambda: len(world.events(task, "held")) == 2)
         assert world.model.usd <= 0.5 and (await host.reports.spend())["usd"] == pytest.approx(world.model.usd)
         world.model.script = None
         world.configure("budget.daily_usd = 5")
         assert (await world.outcome(task))["status"] == "done"
+
+
+@pytest.mark.parametrize("cure", ["cap", "price"])
+async def test_a_held_task_is_tried_again_only_when_a_cap_or_a_price_changes(world, cure):
+    poor = world.write("agents.d/poor.toml", "budget.daily_usd = 0.001")
+    async with world.running():
+        task = await world.submit(agent="poor")
+        await world.once(task, lambda now: now["reason"] == "daily_usd")
+    journal = world.events(task)
+
+    async with world.running():
+        world.write("agents.d/other.toml", "budget.steps = 3")
+        assert (await world.run(agent="other"))["status"] == "done"
+    assert world.events(task) == journal
+
+    if cure == "cap":
+        poor.write_text("")
+    else:
+        settings = (world.config / "treadle.toml").read_text()
+        world.write("treadle.toml", settings.partition("price =")[0] + "price = { input = 0, output = 0 }")
+    assert (await world.outcome(task))["status"] == "done"
 
 
 async def test_a_held_task_is_due_when_the_window_frees(world):
@@ -175,6 +197,7 @@ async def test_a_held_task_is_due_when_the_window_frees(world):
     assert world.events(task, "held")[0]["until"] == (minute + 24 * 60 + 1) * 60
 
     world.sql("UPDATE ledger SET minute = minute - 24 * 60 - 1")
+    world.sql("UPDATE tasks SET not_before = not_before - (24 * 60 + 1) * 60")
     assert (await world.outcome(task))["status"] == "done"
 
 

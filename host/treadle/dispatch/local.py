@@ -10,11 +10,13 @@ from dataclasses import dataclass
 import anyio
 from anyio.abc import TaskGroup
 
+from treadle.config.folder import Config
 from treadle.dispatch.fairness import fairest
 from treadle.errors import Unavailable
 from treadle.running.parts import Parts
 from treadle.running.runner import Runner
-from treadle.store import control, queue
+from treadle.running.terms import caps_digest
+from treadle.store import control, marks, queue
 from treadle.store.database import Row, Tx
 from treadle.store.queue import Claim
 
@@ -42,10 +44,10 @@ class LocalDispatch:
         self._running: dict[Claim, Row] = {}
         self._served: dict[str, float] = {}
         self._wake = asyncio.Event()
-        self._caps_changed = True
+        self._woken_for: Config | None = None
         self._last_round = time.monotonic()
         parts.store.listeners.append(self._on_change)
-        parts.config.listeners.append(lambda _: self._on_reload())
+        parts.config.listeners.append(lambda _: self.wake())
 
     async def run(self) -> None:
         away = False
@@ -83,16 +85,12 @@ class LocalDispatch:
         elif status != "running":
             self.wake()
 
-    def _on_reload(self) -> None:
-        self._caps_changed = True
-        self.wake()
-
     async def _round(self, runs: TaskGroup) -> float:
         """Start what can start, and return how long to sleep."""
         store, config = self._parts.store, self._parts.config.now
-        if self._caps_changed:
-            self._caps_changed = False
-            await store.write(queue.wake, "daily_usd", self._pin)
+        if config is not self._woken_for:
+            await store.write(_wake_capped, caps_digest(config), self._pin)
+            self._woken_for = config
         free = config.settings.concurrency - len(self._running)
         survey = await store.read(_survey, 0 if self._parts.draining else free, self._pin)
         for task_id in survey.cancelling:
@@ -126,6 +124,15 @@ class LocalDispatch:
         finally:
             del self._running[claim]
             self.wake()
+
+
+def _wake_capped(tx: Tx, caps: str, pin: str | None) -> None:
+    """Trying a backlog of held tasks again takes milliseconds for each, so it is done only if they may now fit."""
+    if pin:
+        queue.wake(tx, "daily_usd", pin)
+    elif marks.get(tx, "caps") != caps:
+        queue.wake(tx, "daily_usd")
+        marks.put(tx, "caps", caps)
 
 
 def _survey(tx: Tx, free: int, pin: str | None) -> Survey:

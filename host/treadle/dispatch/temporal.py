@@ -18,6 +18,7 @@ from treadle.dispatch.temporal_runs import Runs
 from treadle.errors import Unavailable
 from treadle.running.parts import Parts
 from treadle.running.runner import Runner
+from treadle.running.terms import caps_digest
 from treadle.store import control, dispatching, members, queue
 from treadle.store.database import Row, Tx
 from treadle.store.queue import Claim
@@ -42,7 +43,7 @@ class TemporalDispatch:
         self._troubles: dict[str, str] = {}
         self._wake, self._stop = asyncio.Event(), asyncio.Event()
         self._connected = False
-        self._woken_for: Config | None = None
+        self._woken_for = ""
         self._last_round, self._last_check = time.monotonic(), 0.0
         parts.store.listeners.append(self._on_change)
 
@@ -101,9 +102,10 @@ class TemporalDispatch:
             self._runner.cut(task_id)
         if expiry and expiry <= time.time():
             await self._store.write(control.expire)
-        if (config := self._parts.config.now) is not self._woken_for:  # A cap may have been raised.
+        # Also at each start, since this node may have held them under an older config than its peers had.
+        if (caps := caps_digest(self._parts.config.now)) != self._woken_for:
             await self._store.write(queue.wake, "daily_usd")
-            self._woken_for = config
+            self._woken_for = caps
 
     async def _pump(self) -> None:
         """Start a workflow for each run that is due on the queues that this node serves."""

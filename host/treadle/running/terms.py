@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import fnmatch
+import hashlib
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path, PurePath
+
+from pydantic_core import to_json
 
 from treadle.config.folder import Config
 from treadle.config.server_entry import ServerEntry
@@ -93,6 +96,14 @@ def caps_of(config: Config, task: TaskCreated) -> list[Cap]:
     if trigger and trigger.daily_usd is not None:
         caps.append(Cap(nano(trigger.daily_usd), trigger=task.trigger))
     return caps
+
+
+def caps_digest(config: Config) -> str:
+    """Changes with each setting that could let a task go on that a daily cap holds: the caps, and the prices."""
+    ceiling = config.settings.budget.daily_usd
+    agents = {name: cap for name, agent in config.agents.items() if (cap := agent.budget.daily_usd) < ceiling}
+    triggers = {name: each.daily_usd for name, each in config.triggers.items() if each.daily_usd is not None}
+    return hashlib.sha256(to_json([ceiling, agents, triggers, config.settings.models])).hexdigest()
 
 
 def configured_path(places: Places, path: str) -> Path:

@@ -1,4 +1,4 @@
-"""What triggers remember. It is in the store, so a restart or another node knows it too."""
+"""What triggers and upkeep remember. It is in the store, so a restart or another node knows it too."""
 
 from __future__ import annotations
 
