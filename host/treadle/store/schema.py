@@ -52,6 +52,7 @@ MIGRATIONS = {
         );
         CREATE TABLE marks (name TEXT PRIMARY KEY, value TEXT NOT NULL)
     """,
+    "002_tasks_by_agent": "CREATE INDEX tasks_by_agent ON tasks (agent, n)",
 }
 
 
