@@ -48,6 +48,7 @@ async def say_hello(models, name):
         ("anthropic:claude-sonnet-5-6", {"ANTHROPIC_API_KEY": " "}, "Set ANTHROPIC_API_KEY"),
         ("anthropic:claude-sonnet-5-6", {"ANTHROPIC_API_KEY": "“made-up”"}, "ANTHROPIC_API_KEY holds"),
         ("openai:gpt-5.5", KEYS | {"OPENAI_BASE_URL": "localhost:80"}, "OPENAI_BASE_URL must be a URL"),
+        ("openai:gpt-5.5", KEYS | {"OPENAI_BASE_URL": "http://localhost/v1?api-version=1"}, "must not hold ? or #"),
     ],
 )
 def test_a_mistake_gets_one_line_with_the_remedy(name, environ, words):

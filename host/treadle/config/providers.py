@@ -58,6 +58,8 @@ class ProviderSettings(Setting):
         parts = urlsplit(url)
         if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or re.search(r"\s", url):
             raise ValueError("must be a URL that starts with http:// or https://")
+        if "?" in url or "#" in url:
+            raise ValueError("must not hold ? or #, since a route is added to its end; leave that part out")
         return url
 
     @field_validator("api_key")
