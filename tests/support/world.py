@@ -58,7 +58,10 @@ class World:
         self.host = None
         self.processes = []
         self.api = httpx2.Client(
-            transport=httpx2.HTTPTransport(uds=str(self.places.socket), verify=False),
+            # The daemon drops a connection that has been idle for 5 s, and a request must not race with that.
+            transport=httpx2.HTTPTransport(
+                uds=str(self.places.socket), verify=False, limits=httpx2.Limits(keepalive_expiry=1)
+            ),
             base_url="http://treadle",
             timeout=PATIENCE,
         )
