@@ -82,16 +82,16 @@ class Runner:
                 await parts.reap()  # The reservations in the way may be a dead process's.
             return waits < MAX_WAITS_FOR_ROOM
 
-        def observe(event: ev.Event) -> None:
+        def observe(state: State, event: ev.Event) -> None:
             nonlocal waits
             waits = 0
             for observer in self.observers:
-                observer(journal.state, event)
+                observer(state, event)
 
         purse = Purse(lambda task: caps_of(parts.config.now, task) + self.extra_caps, settled)
         journal = StoredJournal(parts.store, claim, lines, purse, self._patience)
         journal.observe = observe
-        observe(ev.RunStarted())
+        observe(journal.state, ev.RunStarted())
         try:
             await advance(journal, self.world_of(parts, journal))
         except ExceptionGroup as group:  # From reads that ran side by side.

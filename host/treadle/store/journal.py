@@ -40,7 +40,7 @@ class Purse:
 class StoredJournal:
     def __init__(self, store: Store, claim: Claim, lines: list[str], purse: Purse, patience_seconds: float) -> None:
         self.state: State = fold(decode(lines))
-        self.observe: Callable[[ev.Event], None] = lambda event: None
+        self.observe: Callable[[State, ev.Event], None] = lambda state, event: None
         self._store, self._claim, self.seq, self._purse = store, claim, len(lines), purse
         self._patience_seconds = patience_seconds
         self._caps: list[ledger.Cap] = []
@@ -113,7 +113,7 @@ class StoredJournal:
             for event in landed:
                 self.seq += 1
                 self.state.apply(event)
-                self.observe(event)
+                self.observe(self.state, event)
             return outcome
 
     async def _insist(
