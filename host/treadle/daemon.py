@@ -72,6 +72,7 @@ async def _claim_and_serve(places: Places, manager: Manager, passed: list[socket
 async def _serve(host: Host, sockets: dict[str, socket.socket], manager: Manager, signals: Signals) -> None:
     from treadle.intake.api import make_api
     from treadle.intake.triggers import Triggers
+    from treadle.ops.memory import keep_trimmed
     from treadle.ops.metrics import Metrics
     from treadle.ops.notifier import Notifier
     from treadle.ops.pruning import keep_pruned
@@ -103,6 +104,7 @@ async def _serve(host: Host, sockets: dict[str, socket.socket], manager: Manager
             async with anyio.create_task_group() as until_drain:
                 until_drain.start_soon(triggers.run)
                 until_drain.start_soon(_persist, "pruning", partial(keep_pruned, parts))
+                until_drain.start_soon(keep_trimmed, parts.store)
                 log.info("ready on %s", parts.places.socket)
                 if manager.present:
                     manager.tell(READY=1, STATUS=await status_line(parts))
