@@ -11,12 +11,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
+from instant_model import InstantModel
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-from support.world import STUB, World
-
-__all__ = ["ROOMY", "STUB", "Sampler", "World", "cpu_seconds", "family", "memory_mb", "scratch", "wait_until_idle"]
+from support.world import World
 
 PATIENCE_SECONDS = 300
 
@@ -29,11 +28,13 @@ budget = { steps = 10_000, tokens = 100_000_000_000, usd = 1_000_000, daily_usd 
 
 
 @contextmanager
-def scratch(model_url: str | None = None, toml: str = ROOMY, stub: bool = True) -> Iterator[World]:
+def scratch(
+    model_url: str | None = None, toml: str = ROOMY, stub: bool = True, api: str = "anthropic"
+) -> Iterator[World]:
     with tempfile.TemporaryDirectory(prefix="treadle-bench-") as folder:
         world = World(Path(folder))
         world.model.url = model_url or world.model.url
-        world.configure(toml, window=10_000_000)
+        world.configure(toml, api=api, window=10_000_000)
         if stub:
             world.stub()
         try:
@@ -57,8 +58,17 @@ def family(pid: int) -> list[int]:
 
 
 def wait_until_idle(world: World) -> None:
+    deadline = time.monotonic() + PATIENCE_SECONDS
     while world.sql("SELECT 1 FROM tasks WHERE status IN ('queued', 'running') LIMIT 1"):
+        assert time.monotonic() < deadline and world.processes[-1].poll() is None, world.log[-2000:]
         time.sleep(0.2)
+
+
+def all_done(world: World, model: InstantModel, tasks: int) -> None:
+    """A figure counts only if the work was done: a task whose tools fail is cheap."""
+    wait_until_idle(world)
+    statuses = world.sql("SELECT status, COUNT(*) FROM tasks GROUP BY 1")
+    assert (statuses, model.completed) == ([("done", tasks)], tasks), (statuses, model.completed)
 
 
 class Sampler:

@@ -16,9 +16,12 @@ from typing import NamedTuple
 
 import psutil
 from instant_model import InstantModel
-from rig import ROOMY, STUB, Sampler, World, scratch, wait_until_idle
+from rig import PATIENCE_SECONDS, ROOMY, Sampler, all_done, scratch
 
-HOSTS = os.environ.get("HOSTS", "treadle bare pydantic-ai openai-agents").split()
+from support.model_api import say, use
+from support.world import STUB
+
+HOSTS = os.environ.get("HOSTS", "treadle treadle-openai bare pydantic-ai openai-agents").split()
 GROWTH_ROUNDS = 3
 
 
@@ -68,22 +71,19 @@ def alone(host: str, workload: Workload) -> float:
 def at_work(host: str, workload: Workload, held: bool) -> Iterator[Sampler]:
     with InstantModel(workload.steps) as model, ExitStack() as stack:
         model.on_request = sampler = Sampler(workload.tasks * (workload.steps + 1), held)
-        if host == "treadle":
-            world = stack.enter_context(scratch(model.url, ROOMY + 'gates.allow = ["stub__echo"]' * workload.writes))
+        if host.startswith("treadle"):
+            toml, api = ROOMY + 'gates.allow = ["stub__echo"]' * workload.writes, host.partition("-")[2] or "anthropic"
+            world = stack.enter_context(scratch(model.url, toml, api=api))
             world.stub(*["echo-writes"] * workload.writes)
             sampler.pid = world.serve().pid
-            stack.callback(all_done, world)
             for number in range(workload.tasks):
                 world.post(f"Task {number}.")
+            stack.push(lambda failed, *_: failed is None and all_done(world, model, workload.tasks))
         else:
-            sampler.pid = stack.enter_context(start_peer(host, model.url, workload.tasks)).pid
+            sampler.pid = stack.enter_context(peer(host, model.url, workload.tasks))
         stack.callback(sampler.finish)
         yield sampler
-
-
-def all_done(world: World) -> None:
-    wait_until_idle(world)
-    assert world.sql("SELECT DISTINCT status FROM tasks") == [("done",)]
+    assert model.completed == workload.tasks, f"{host} did not bring back every result"
 
 
 def growth() -> None:
@@ -100,9 +100,8 @@ def one_long_task(steps: int) -> tuple[float, float, float]:
         world.wait(world.post())  # Pays for the lazy imports.
         model.steps, before = steps, daemon.cpu_times()
         world.post()
-        wait_until_idle(world)
+        all_done(world, model, 2)
         after = daemon.cpu_times()
-        assert world.sql("SELECT status, steps FROM tasks WHERE n = 2") == [("done", steps + 1)]
         ((journal,),) = world.sql("SELECT SUM(LENGTH(body)) FROM events WHERE task = 2")
         return 1000 * (after.user - before.user) / steps, 1000 * (after.system - before.system) / steps, journal / steps
 
@@ -112,26 +111,29 @@ def spread(values: list[float]) -> str:
 
 
 def bill() -> None:
-    from support.model_api import say, use
-
-    for host in ("treadle", "bare-streaming", "bare-caching"):
+    """The model has a window of a million tokens, since the bare loop's last request would not fit in 200,000."""
+    treadles = {"treadle": "", "treadle, larger budget": "budget.tokens = 4_000_000\nbudget.steps = 51"}
+    for host in (*treadles, "bare-streaming", "bare-caching"):
         with scratch() as world:
-            tool = "stub__echo" if host == "treadle" else "echo"
+            world.configure(treadles.get(host, ""), window=1_000_000)
+            tool, ending = "stub__echo" if host in treadles else "echo", "done"
             world.model.script = lambda r, tool=tool: (
-                say("Done.") if r.step == 49 else use(tool, {"text": f"step {r.step}", "size": 20_000})
+                use(tool, {"text": f"step {r.step}", "size": 20_000}) if r.step < 49 and r.may_call else say("Done.")
             )
-            if host == "treadle":
+            if host in treadles:
                 world.serve()
-                world.wait(world.post())
+                task = world.wait(world.post())
+                ending = f"{task['status']} {task['reason'] or ''}"
             else:
-                start_peer(host, world.model.url, 1).wait()
-            print(f"{host}: {len(world.model.requests)} calls, {world.model.tokens:,} tokens, ${world.model.usd:.2f}")
+                with peer(host, world.model.url, 1):
+                    pass
+            asked = world.model.requests
+            assert not world.model.rejections and all(len(r.results[0].text) > 5000 for r in asked[1:])
+            print(f"{host}: {len(asked)} calls, {world.model.tokens:,} tokens, ${world.model.usd:.2f}, {ending}")
 
 
 def share() -> None:
     """How much of its budget a runaway gets to use, with caching on."""
-    from support.model_api import say, use
-
     with scratch() as world:
         world.serve()
         for size in (50, 7000):
@@ -144,9 +146,16 @@ def share() -> None:
                 print(f"Results of {size} bytes, a budget of {cap} {kind}: {used / cap:.0%} used")
 
 
-def start_peer(name: str, url: str, tasks: int) -> subprocess.Popen[bytes]:
+@contextmanager
+def peer(name: str, url: str, tasks: int) -> Iterator[int]:
+    """Gives its process id, and then waits for it to succeed."""
     command = [sys.argv[1], Path(__file__).with_name("peers.py"), name, url, str(tasks), STUB]
-    return subprocess.Popen(command, env={"PATH": os.defpath})
+    with subprocess.Popen(command, env={"PATH": os.defpath}) as process:
+        try:
+            yield process.pid
+            assert process.wait(PATIENCE_SECONDS) == 0, f"{name} failed"
+        finally:
+            process.kill()
 
 
 if __name__ == "__main__":
