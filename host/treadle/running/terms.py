@@ -10,8 +10,6 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path, PurePath
 
-from pydantic_core import to_json
-
 from treadle.config.folder import Config
 from treadle.config.server_entry import ServerEntry
 from treadle.config.settings import Agent, Hook, host_and_port
@@ -103,7 +101,7 @@ def caps_digest(config: Config) -> str:
     ceiling = config.settings.budget.daily_usd
     agents = {name: cap for name, agent in config.agents.items() if (cap := agent.budget.daily_usd) < ceiling}
     triggers = {name: each.daily_usd for name, each in config.triggers.items() if each.daily_usd is not None}
-    return hashlib.sha256(to_json([ceiling, agents, triggers, config.settings.models])).hexdigest()
+    return hashlib.sha256(ascii([ceiling, agents, triggers, config.settings.models]).encode()).hexdigest()
 
 
 def configured_path(places: Places, path: str) -> Path:
