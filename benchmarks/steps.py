@@ -71,6 +71,7 @@ def alone(host: str, workload: Workload) -> float:
 def at_work(host: str, workload: Workload, held: bool) -> Iterator[Sampler]:
     with InstantModel(workload.steps) as model, ExitStack() as stack:
         model.on_request = sampler = Sampler(workload.tasks * (workload.steps + 1), held)
+        world = None
         if host.startswith("treadle"):
             toml, api = ROOMY + 'gates.allow = ["stub__echo"]' * workload.writes, host.partition("-")[2] or "anthropic"
             world = stack.enter_context(scratch(model.url, toml, api=api))
@@ -78,11 +79,14 @@ def at_work(host: str, workload: Workload, held: bool) -> Iterator[Sampler]:
             sampler.pid = world.serve().pid
             for number in range(workload.tasks):
                 world.post(f"Task {number}.")
-            stack.push(lambda failed, *_: failed is None and all_done(world, model, workload.tasks))
         else:
             sampler.pid = stack.enter_context(peer(host, model.url, workload.tasks))
-        stack.callback(sampler.finish)
-        yield sampler
+        try:
+            yield sampler
+        finally:
+            sampler.finish()
+        if world:
+            all_done(world, model, workload.tasks)
     assert model.completed == workload.tasks, f"{host} did not bring back every result"
 
 
