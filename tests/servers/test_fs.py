@@ -167,7 +167,7 @@ async def test_a_workspace_inside_a_hidden_folder_is_usable(fs, work):
 @pytest.mark.parametrize(
     "path",
     [
-        *("AGENTS.md", "CLAUDE.md", "docs/rules.md", ".claude/skills/new/SKILL.md", "shared/SKILL.md"),
+        *("AGENTS.md", "CLAUDE.md", "docs/rules.md", ".claude/skills/new/SKILL.md", "common/SKILL.md"),
         *(".git/config", ".git/hooks/pre-commit", ".git/commondir", "sub/.git", "sub/.git/config"),
         *(".husky/pre-commit", "more.inc", "bare/HEAD"),
     ],
@@ -175,10 +175,10 @@ async def test_a_workspace_inside_a_hidden_folder_is_usable(fs, work):
 async def test_instructions_hooks_and_git_config_are_not_written(fs, work, git, path):
     make(
         work,
-        {"docs/rules.md": "", "shared/SKILL.md": "", ".agents/skills/x": "", "bare/objects/x": "", "bare/refs/x": ""},
+        {"docs/rules.md": "", "common/SKILL.md": "", ".agents/skills/x": "", "bare/objects/x": "", "bare/refs/x": ""},
     )
     (work / "CLAUDE.md").symlink_to("docs/rules.md")
-    (work / ".agents/skills/linked").symlink_to("../../shared")
+    (work / ".agents/skills/linked").symlink_to("../../common")
     git("config", "core.hooksPath", ".husky/_")
     git("config", "include.path", "../more.inc")
     with pytest.raises(ToolError, match="protected"):
