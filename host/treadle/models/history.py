@@ -1,4 +1,4 @@
-"""A conversation as bytes. Each message is encoded once, and a long past is sent as it lies, without a copy."""
+"""A conversation as bytes. Its past is never encoded again, and a long one is sent as it lies, without a copy."""
 
 from __future__ import annotations
 
