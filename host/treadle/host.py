@@ -24,9 +24,13 @@ from treadle.errors import TreadleError, Unavailable
 from treadle.models.registry import Models
 from treadle.notify.notices import notices_for
 from treadle.places import Places
+from treadle.runtime import network
+from treadle.runtime.acceptance.windows import WriteWindows
 from treadle.runtime.feed import Feed
 from treadle.runtime.runner import Runner
+from treadle.runtime.sandboxes import Sandboxes
 from treadle.runtime.world import RealWorld, WorldServices
+from treadle.service.instructions import Instructions
 from treadle.service.reports import Reports
 from treadle.service.tasks import Tasks
 from treadle.store.budget import margins
@@ -69,21 +73,27 @@ class Host:
 @asynccontextmanager
 async def open_host(places: Places, role: Role, environ: Mapping[str, str] = os.environ) -> AsyncIterator[Host]:
     """Leaving the block cuts whatever still runs. Call `drain` first to be gentler."""
+    places = network.with_journal_socket(places)
     config = LiveConfig(places.config, environ)
     _require_usable_config(config.now, places, role)
     places.make_state()
     try:
         async with AsyncExitStack() as stack:
             host = _wire(config, places, role, *_storage(places, role, config, stack))
+            stack.push_async_callback(host.world_services.windows.close_promptly)  # once the servers have ended
             await stack.enter_async_context(host.supervisor)
             _follow_config(config, host.models, host.supervisor)
             stack.push_async_callback(_sign_off, host, role)
             if isinstance(host.dispatch, LocalDispatch):  # A cluster's node starts even while Postgres is away.
                 await host.owner.reap(host.store)
+            if role != "visitor" and isinstance(host.dispatch, LocalDispatch):
+                await host.world_services.windows.close_abandoned()
             async with anyio.create_task_group() as background:
                 if role != "visitor":
+                    background.start_soon(network.NetworkJournal(config, host.store, host.owner.id).serve, places)
                     background.start_soon(host.dispatch.run)
                     background.start_soon(config.watch)
+                    background.start_soon(host.world_services.sandboxes.watch)
                 yield host
                 background.cancel_scope.cancel()
     except BaseExceptionGroup as group:
@@ -105,6 +115,9 @@ def _wire(config: LiveConfig, places: Places, role: Role, store: Store, outputs:
     models.margins.save = partial(_save_margin, store)
     store.listeners.append(lambda task_id, _: feed.tell(task_id))
     supervisor = Supervisor(places.state, config.redact, eager=role == "daemon")
+    windows = WriteWindows(store, places, owner)
+    sandboxes = Sandboxes(config, places, store, supervisor, owner.id)
+    sandboxes.after_parked_end = windows.close
     services = WorldServices(
         config=config,
         places=places,
@@ -112,8 +125,10 @@ def _wire(config: LiveConfig, places: Places, role: Role, store: Store, outputs:
         outputs=outputs,
         models=models,
         supervisor=supervisor,
+        sandboxes=sandboxes,
         feed=feed,
         draining=draining,
+        windows=windows,
     )
     runner = Runner(
         partial(RealWorld, services),
@@ -121,6 +136,8 @@ def _wire(config: LiveConfig, places: Places, role: Role, store: Store, outputs:
         store=store,
         owner=owner,
         models=models,
+        windows=windows,
+        sandboxes=sandboxes,
         store_patience_seconds=STORE_PATIENCE_SECONDS[role],
     )
     tasks = Tasks(
@@ -131,6 +148,7 @@ def _wire(config: LiveConfig, places: Places, role: Role, store: Store, outputs:
         owner=owner,
         models=models,
         feed=feed,
+        instructions=Instructions(config, store, windows),
         foreground=role == "foreground",
     )
     reports = Reports(

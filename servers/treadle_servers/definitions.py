@@ -4,6 +4,7 @@ from typing import Any
 
 DEFAULT_TIMEOUT_SECONDS = 120
 MAX_TIMEOUT_SECONDS = 3600
+MAX_TYPED_CHARACTERS = 100_000
 
 
 def _tool(name: str, description: str, hints: dict[str, bool], required: str, **properties: Any) -> dict[str, Any]:
@@ -29,12 +30,13 @@ TOOLS: dict[str, list[dict[str, Any]]] = {
     "fs": [
         _tool(
             "read",
-            "Read a text file, a page at a time. Paths are relative to the workspace.",
+            "Read a text file, picture or PDF, a page at a time. Paths are relative to the workspace.",
             _LOOKS,
             "path",
             path=_FILLED,
-            offset={"type": "integer", "minimum": 0, "description": "First line, from 1"},
+            offset={"type": "integer", "minimum": 0, "description": "First line or PDF page, from 1"},
             limit={"type": "integer", "minimum": 1, "description": "Most lines"},
+            line_numbers={"type": "boolean"},
         ),
         _tool(
             "list",
@@ -52,6 +54,8 @@ TOOLS: dict[str, list[dict[str, Any]]] = {
             "pattern",
             pattern=_FILLED,
             path=_TEXT,
+            glob=_TEXT,
+            context={"type": "integer", "minimum": 0, "maximum": 100, "description": "Lines"},
         ),
         _tool(
             "write",
@@ -64,19 +68,22 @@ TOOLS: dict[str, list[dict[str, Any]]] = {
         _tool(
             "edit",
             "Replace old with new in a file. old must match exactly once, whitespace included: "
-            "add nearby lines to make it unique.",
+            "add nearby lines to make it unique, or set replace_all.",
             _hints(reads=False, repeatable=False, open_world=False),
             "path old new",
             path=_FILLED,
             old=_FILLED,
             new=_TEXT,
+            replace_all={"type": "boolean"},
         ),
     ],
     "shell": [
         _tool(
             "run",
-            "Run a bash command in the workspace; returns exit code and output. There is no input. Each call starts "
-            "afresh: cd, variables and background jobs end with it. Keep files in the workspace, not /tmp.",
+            "Run a bash command in the workspace; returns exit code and output. There is no input. Each call is a new "
+            "shell, so cd and variables do not carry over, and what it starts with & is stopped when it ends. For a "
+            "server, a long build or a program to type into, set background. Your commands and jobs share /tmp, the "
+            "home folder and localhost, which may be gone after a pause: keep what matters in the workspace.",
             _ACTS,
             "command",
             command=_FILLED,
@@ -84,14 +91,41 @@ TOOLS: dict[str, list[dict[str, Any]]] = {
                 "type": "number",
                 "exclusiveMinimum": 0,
                 "maximum": MAX_TIMEOUT_SECONDS,
-                "description": f"Default {DEFAULT_TIMEOUT_SECONDS}",
+                "description": f"Default {DEFAULT_TIMEOUT_SECONDS}. A job has none",
             },
+            background={
+                "type": "boolean",
+                "description": "Start it as a job and return its id at once. Jobs are stopped when you finish",
+            },
+        ),
+        _tool(
+            "output",
+            "Get what a background job has printed since you last asked, and whether it has ended.",
+            _hints(reads=True, repeatable=False, open_world=False),
+            "id",
+            id=_FILLED,
+            wait_seconds={
+                "type": "number",
+                "minimum": 0,
+                "maximum": MAX_TIMEOUT_SECONDS,
+                "description": "First wait this long, or less if the job ends. Default 0",
+            },
+            stop={"type": "boolean", "description": "Then end the job and all its processes"},
+        ),
+        _tool(
+            "input",
+            "Type into a background job's terminal. End with a newline for Enter. "
+            "The character U+0003 is Ctrl-C, and U+0004 is Ctrl-D.",
+            _ACTS,
+            "id text",
+            id=_FILLED,
+            text={"type": "string", "minLength": 1, "maxLength": MAX_TYPED_CHARACTERS},
         ),
     ],
     "http": [
         _tool(
             "get",
-            "Fetch a URL. HTML comes back as Markdown. Configured credentials are added for you.",
+            "Fetch a URL. HTML comes back as Markdown, a PDF as text. Configured credentials are added for you.",
             _hints(reads=True, repeatable=True, open_world=True),
             "url",
             url=_FILLED,

@@ -36,6 +36,18 @@ class Need(limits.Need):
     text: str = Field(description="The same in words.")
 
 
+class RefusedHost(BaseModel):
+    host: str
+    reason: str
+    line: str | None = Field(description="For [sandbox] in the config, where one would allow it.")
+
+
+class Network(BaseModel):
+    reached: list[str] = Field(description="Each as HOST:PORT.")
+    refused: list[RefusedHost]
+    writes: int = Field(description="How many were sent with the operator's credentials. The events list them.")
+
+
 class Task(BaseModel):
     id: str
     status: Status
@@ -58,6 +70,7 @@ class Task(BaseModel):
     usage: Spent
     usage_estimated: bool = Field(description="Some call was charged at its reservation, for want of reported usage.")
     unknown_writes: list[WriteInDoubt] = Field(description="Each may or may not have taken effect.")
+    network: Network | None = Field(description="What its commands did through the sandbox's proxy, if anything.")
     budget: limits.Budget
     events: int
 
@@ -74,3 +87,18 @@ class Approval(BaseModel):
     expires_at: str | None
     decision: str | None
     decided_by: str | None
+
+
+class InstructionFile(BaseModel):
+    path: str
+    text: str
+    note: str | None = Field(description="Why there is no text, such as `removed`.")
+
+
+class PassedOver(BaseModel):
+    """An AGENTS.md, a CLAUDE.md or a skill that tasks do not load until a person accepts it."""
+
+    path: str
+    version: str
+    task_id: str | None = Field(description="A task that may have changed it.")
+    files: list[InstructionFile] = Field(description="Those of its files that have changed.")

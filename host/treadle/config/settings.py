@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import re
 from typing import Annotated, Literal, Self
 
 from pydantic import (
@@ -10,6 +12,7 @@ from pydantic import (
     ValidationError,
     ValidatorFunctionWrapHandler,
     WrapValidator,
+    field_validator,
     model_validator,
 )
 
@@ -20,6 +23,8 @@ from treadle.core.gates.rules import Gates
 from treadle.core.model import Effort
 from treadle.core.policy import Verify
 from treadle.core.values import Setting
+from treadle_servers.http.addresses import problem_with
+from treadle_servers.sandbox.network.credentials import problem_with_write_url
 
 
 def host_and_port(address: str) -> tuple[str, int]:
@@ -35,6 +40,18 @@ def _address(address: str) -> str:
 
 
 Address = Annotated[str, AfterValidator(_address)]
+
+
+def _host_entry(entry: str) -> str:
+    if problem := problem_with(entry):
+        raise ValueError(problem)
+    return entry
+
+
+def _write_url(url: str) -> str:
+    if problem := problem_with_write_url(url):
+        raise ValueError(problem)
+    return url
 
 
 def _delegate(value: object, validate: ValidatorFunctionWrapHandler) -> object:
@@ -66,10 +83,25 @@ class Hook(Setting):
 class Sandbox(Setting):
     enabled: bool = True
     network: bool = False
+    hosts: tuple[Annotated[str, AfterValidator(_host_entry)], ...] = ()
+    write_urls: tuple[Annotated[str, AfterValidator(_write_url)], ...] = ()
     read: tuple[str, ...] = ()
     write: tuple[str, ...] = ()
     memory_mb: Annotated[int, Field(ge=0)] = 0
     processes: Annotated[int, Field(ge=16)] = 2048
+    scratch_mb: Annotated[int, Field(ge=0, le=10**8)] = 0
+    env: dict[str, str] = {}
+
+    @field_validator("env", mode="before")
+    @classmethod
+    def _variables(cls, env: object) -> object:
+        """A number, true or false stands for the text that it is written as."""
+        if not isinstance(env, dict):
+            return env
+        for name, value in env.items():
+            if not re.fullmatch(r"[^=\0\s]+", name) or "\0" in str(value):
+                raise ValueError(f'{name!r} cannot be set. Give each name with its value, as in env = {{ CI = "1" }}')
+        return {name: json.dumps(value) if isinstance(value, int) else value for name, value in env.items()}
 
 
 class Http(Setting):
@@ -156,3 +188,8 @@ class Settings(Agent):
     queue_limit: Annotated[int, Field(ge=1)] = 10_000
     drain_seconds: Annotated[float, Field(ge=0, le=3600)] = 30
     outage_seconds: Seconds = 6 * 3600
+
+    @property
+    def own_ports(self) -> tuple[int, ...]:
+        """Those that the daemon listens on, which no task may reach."""
+        return tuple(host_and_port(listener.listen)[1] for listener in (self.webhooks, self.dashboard) if listener)

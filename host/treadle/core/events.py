@@ -101,6 +101,7 @@ class TaskPrepared(Happened):
     type: Literal["task_prepared"] = "task_prepared"
     model: ModelInfo
     system: str
+    briefing: str = ""  # the date, the sandbox, the budget and the checks; it follows the prompt in each conversation
     effort: Effort | None = None
     tools: tuple[ToolSpec, ...] = ()
     deferred: tuple[ToolSpec, ...] = ()  # reached through search_tools and call_tool
@@ -294,6 +295,56 @@ class CommandFinished(Happened):
     outcome_unknown: bool = False  # it timed out or was killed, so it may have done its work
 
 
+class JobsStopped(Happened):
+    """The model has given its answer, so its jobs were ended before anything is checked."""
+
+    type: Literal["jobs_stopped"] = "jobs_stopped"
+    jobs: tuple[str, ...]
+
+
+class SandboxLost(Happened):
+    """The task's jobs, /tmp and home folder are gone, as after a restart, a move to another node or a long park."""
+
+    type: Literal["sandbox_lost"] = "sandbox_lost"
+    jobs: tuple[str, ...] = ()  # those whose end the model had not read
+
+
+class HostReached(Happened):
+    """A command is connected to this host for the first time."""
+
+    type: Literal["host_reached"] = "host_reached"
+    host: str  # HOST:PORT
+
+
+class HostRefused(Happened):
+    """The sandbox's proxy turned a command down."""
+
+    type: Literal["host_refused"] = "host_refused"
+    host: str
+    reason: str
+    line: str | None = None  # for [sandbox] in the config, where one would allow it
+
+
+class NetworkWriteStarted(Happened):
+    """The intent to send a command's write with the operator's credentials."""
+
+    type: Literal["network_write_started"] = "network_write_started"
+    id: str
+    sender: str  # the same for all of one proxy's writes
+    method: str
+    url: str
+    repeatable: bool  # sending it twice does no more than sending it once
+
+
+class NetworkWriteEnded(Happened):
+    type: Literal["network_write_ended"] = "network_write_ended"
+    id: str
+    status: int | None  # of the server's answer; None if none came
+
+
+NetworkEvent = HostReached | HostRefused | NetworkWriteStarted | NetworkWriteEnded
+
+
 class Held(Happened):
     """Back to the queue, with no worker and no clock, until a time or until something wakes it."""
 
@@ -343,10 +394,21 @@ Event = (
     TaskCreated | RunStarted | RunCut | TaskPrepared | PolicyNoted | ModelCalled | ModelReplied | ModelFailed
     | ToolStarted | ToolFinished | ApprovalRequested | ApprovalDecided | ChildStarted | ChildEnded | Compacted
     | Checked | CommandStarted | CommandFinished | Held | CancelRequested | Resumed | Stopped | FellBack
+    | JobsStopped | SandboxLost
+    | NetworkEvent
 )  # fmt: skip
 
 # Written by others than the loop, at any moment.
-OUTSIDE = (TaskCreated, RunStarted, RunCut, ApprovalDecided, ChildEnded, CancelRequested, Resumed)
+OUTSIDE = (
+    TaskCreated,
+    RunStarted,
+    RunCut,
+    ApprovalDecided,
+    ChildEnded,
+    CancelRequested,
+    Resumed,
+    *get_args(NetworkEvent),
+)
 
 EVENT: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="type")])
 

@@ -94,6 +94,7 @@ class ScriptedWorld(RealWorld):
         return ev.TaskPrepared(
             model=self._services.models.info(self._task.model),
             system=recorded.system,
+            briefing=recorded.briefing,
             effort=recorded.effort,
             tools=tuple(map(_inert, recorded.tools)),
             deferred=recorded.deferred,
@@ -101,6 +102,9 @@ class ScriptedWorld(RealWorld):
                 f"A replay of task {self._recording.task.id}: no tool ran, and each result is the recorded one.",
             ),
         )
+
+    async def sandbox_is_gone(self) -> bool:
+        return False  # The recorded results tell of a sandbox that was never here.
 
     async def screen(self, call: Call) -> list[Verdict]:
         return []

@@ -9,17 +9,20 @@ from pathlib import Path
 
 from treadle.config.folder import Config
 from treadle.config.settings import Agent, Hook
-from treadle.core.clip import BYTES_PER_TOKEN
+from treadle.core.clip import BYTES_PER_TOKEN, page_for
 from treadle.core.events import TaskCreated
 from treadle.core.gates.rules import Gates
 from treadle.core.policy import LOOP_REVISION, Policy
 from treadle.places import SYSTEM_SOCKET, Places
 from treadle.runtime.builtin_servers import builtin_servers
 from treadle.runtime.clones import private_folder
+from treadle.runtime.network import proxy_settings
 from treadle.tools.supervisor import Scope
 from treadle_servers import sandbox
 from treadle_servers.definitions import TOOLS
 from treadle_servers.settings import Confinement
+
+READ_TOKENS = 14_000  # of room, in which a page has about 12,000
 
 
 @dataclass(frozen=True)
@@ -61,11 +64,14 @@ def effective_config(
     unsandboxed = sandbox.problem() if root.sandbox.enabled else None
     # The gate asks a person about each such command. A server that alone finds the sandbox broken must refuse.
     confinement = replace(_confinement(root, own, places, workspace), approved_unsandboxed=bool(unsandboxed))
+    if confinement.hosts and root.sandbox.enabled and not unsandboxed:
+        confinement = replace(confinement, proxy=proxy_settings(config, places, root, trial))
     delegates = _delegates(config, agents)
     policy = Policy(
         revision=LOOP_REVISION,
         gates=tuple(_also_allowing(agent.gates, allow) for agent in agents),
         clip_tokens=own.clip.tokens,
+        read_tokens=_read_tokens(own),
         unsandboxed=unsandboxed,
         shell_is_offline=confinement.is_offline_sandbox and "shell" not in config.servers.entries,
         commands=_commands(agents, trial),
@@ -77,6 +83,11 @@ def effective_config(
     builtins = builtin_servers(config.settings, agents, confinement)
     scope = Scope(workspace, builtins, _server_names(config, agents, untrusted), confinement)
     return EffectiveConfig(own, policy, _hooks(agents), scope)
+
+
+def _read_tokens(agent: Agent) -> int:
+    """A size that the operator has set binds files too."""
+    return 0 if "tokens" in agent.clip.model_fields_set else READ_TOKENS
 
 
 def _also_allowing(gates: Gates, allow: tuple[str, ...]) -> Gates:
@@ -128,11 +139,15 @@ def _confinement(root: Agent, own: Agent, places: Places, workspace: str) -> Con
         hidden=_hidden(places, workspace),
         sandbox=root.sandbox.enabled,
         network=root.sandbox.network,
+        hosts=root.sandbox.hosts,
         read=tuple(str(configured_path(places, path)) for path in root.sandbox.read),
         write=tuple(str(configured_path(places, path)) for path in root.sandbox.write),
-        page_bytes=own.clip.tokens * BYTES_PER_TOKEN * 7 // 8,
+        page_bytes=page_for(own.clip.tokens * BYTES_PER_TOKEN),
         memory_mb=root.sandbox.memory_mb,
         processes=root.sandbox.processes,
+        skills=str(places.config / "skills"),
+        scratch_mb=root.sandbox.scratch_mb,
+        env=root.sandbox.env,
     )
 
 

@@ -16,13 +16,19 @@ from treadle.core.policy import Verify
 from treadle.core.values import ToolSpec
 from treadle.models.registry import Models
 from treadle.places import Places
-from treadle.runtime import instructions, verifier
+from treadle.runtime import instructions, network, verifier
+from treadle.runtime.acceptance.review import Review
 from treadle.runtime.effective_config import EffectiveConfig
 from treadle.tools.supervisor import Supervisor
 
 
 async def prepare(
-    task: ev.TaskCreated, effective: EffectiveConfig, models: Models, supervisor: Supervisor, places: Places
+    task: ev.TaskCreated,
+    effective: EffectiveConfig,
+    models: Models,
+    supervisor: Supervisor,
+    places: Places,
+    review: Review,
 ) -> ev.TaskPrepared:
     """The workspace must exist. The caller redacts the system prompt."""
     agent, scope = effective.agent, effective.scope
@@ -30,7 +36,7 @@ async def prepare(
     catalog = await supervisor.catalog(scope)
     offered, deferred = split_offer(catalog.tools)
     guide = await anyio.to_thread.run_sync(
-        instructions.gather, scope.confinement, places.config, abandon_on_cancel=True
+        instructions.gather, scope.confinement, places.config, review, abandon_on_cancel=True
     )
     verify = verifier.for_task(task, agent)
     protected = await verifier.fingerprints(task.workspace, verify.protect) if verify else {}
@@ -52,6 +58,7 @@ async def prepare(
             *catalog.warnings,
             *guide.warnings,
             *idle_rules(agent.gates, catalog.tools),
+            *(() if task.parent else network.idle_settings(agent)),
             *_idle_protection(agent, verify, protected),
         ),
     )

@@ -6,6 +6,7 @@ import logging
 import math
 import random
 from collections.abc import Callable
+from functools import partial
 from typing import Literal
 
 import anyio
@@ -17,7 +18,9 @@ from treadle.core.ports import World
 from treadle.core.state import State
 from treadle.errors import Unavailable
 from treadle.models.registry import Models
+from treadle.runtime.acceptance.windows import WriteWindows
 from treadle.runtime.caps import TaskCaps, last_trigger_cap
+from treadle.runtime.sandboxes import Sandboxes
 from treadle.store.budget import margins
 from treadle.store.engine.database import Store, Tx
 from treadle.store.journal.reading import Damaged, bodies, task_row
@@ -44,10 +47,12 @@ class Runner:
         store: Store,
         owner: Owner,
         models: Models,
+        windows: WriteWindows,
+        sandboxes: Sandboxes,
         store_patience_seconds: float = math.inf,
     ) -> None:
         self._config, self._store, self._owner, self._models = config, store, owner, models
-        self._patience = store_patience_seconds
+        self._windows, self._sandboxes, self._patience = windows, sandboxes, store_patience_seconds
         self._runs: dict[Claim, anyio.CancelScope] = {}
         self.observers: list[Observer] = []  # told of each event that a run here folds
         # A replay with another model runs the same loop in a world of its own.
@@ -107,11 +112,26 @@ class Runner:
         caps = DailyCaps(TaskCaps(self._config, last_trigger_usd), wait_for_room)
         journal = StoredJournal(self._store, claim, lines, caps, self._patience)
         journal.observe = observe
+        journal.before_end = partial(self._end_writing, claim.task_id)
+        journal.before_stopping = partial(self._close_window_unless_jobs_run, claim.task_id)
         observe(journal.state, ev.RunStarted())
         try:
-            await advance(journal, self.world_of(journal))
+            async with self._sandboxes.during_run(journal.state):
+                await advance(journal, self.world_of(journal))
         except ExceptionGroup as group:  # From reads that ran side by side.
             raise group.exceptions[0] from None
+        finally:
+            await self._close_window_unless_jobs_run(claim.task_id)
+
+    async def _end_writing(self, task_id: str) -> None:
+        """Before anyone is told that the task has ended, so that what they do to its files next is their own."""
+        await self._sandboxes.stop_jobs(task_id)
+        await self._windows.close(task_id)
+
+    async def _close_window_unless_jobs_run(self, task_id: str) -> None:
+        """If they do, it closes when the sandbox does."""
+        if not self._sandboxes.holds_jobs(task_id):
+            await self._windows.close_promptly(task_id)
 
 
 def _claim(tx: Tx, claim: Claim, owner: str) -> tuple[list[str], float | None] | None:

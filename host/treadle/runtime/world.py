@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import logging
 import os
-from contextlib import nullcontext
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import PurePath
-from typing import Literal
+from pathlib import Path, PurePath
+from typing import Literal, TypeVar
 
 import anyio.to_thread
 
@@ -16,9 +17,10 @@ from treadle.config.folder import Config
 from treadle.config.live import LiveConfig
 from treadle.config.settings import Agent
 from treadle.core import events as ev
-from treadle.core.clip import room_for_result
+from treadle.core.clip import page_for, room_for_call
 from treadle.core.gates.admission import gate
 from treadle.core.gates.rules import Verdict
+from treadle.core.gates.typed_text import is_job_input, is_job_output
 from treadle.core.gates.validation import schema_refusal
 from treadle.core.model import Model
 from treadle.core.own_tools import READ_OUTPUT, READ_SKILL
@@ -29,7 +31,12 @@ from treadle.core.verify.schemas import answer_violations, violations
 from treadle.errors import TreadleError
 from treadle.models.registry import Models
 from treadle.places import Places
-from treadle.runtime import clones, hooks, instructions, previews, verifier
+from treadle.runtime import clones, hooks, instructions, previews, stand_ins, verifier
+from treadle.runtime.acceptance.named import FS_WRITERS, granting
+from treadle.runtime.acceptance.review import Review, review
+from treadle.runtime.acceptance.windows import WriteWindows
+from treadle.runtime.briefing import briefing
+from treadle.runtime.builtin_servers import named_instructions
 from treadle.runtime.commands import run_task_command
 from treadle.runtime.effective_config import EffectiveConfig, effective_config_of
 from treadle.runtime.fallbacks import Fallbacks, fallbacks_of
@@ -37,13 +44,18 @@ from treadle.runtime.feed import Feed
 from treadle.runtime.long_text import redact_long
 from treadle.runtime.missing_config import missing_config
 from treadle.runtime.preparation import prepare
+from treadle.runtime.sandboxes import Sandboxes
 from treadle.runtime.schema_checks import check_apart
 from treadle.store.engine.database import Store
+from treadle.store.engine.retry import retry_while_unavailable
 from treadle.store.journal.stored_journal import StoredJournal
 from treadle.store.outputs.files import Outputs
 from treadle.tools.supervisor import Supervisor
+from treadle_servers import guard
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 SEARCHES = (READ_OUTPUT.name, "fs__search", "fs__list")  # Each may keep a worker process busy.
 SEARCHES_AT_ONCE = 4  # for one task
@@ -59,8 +71,10 @@ class WorldServices:
     outputs: Outputs
     models: Models
     supervisor: Supervisor
+    sandboxes: Sandboxes
     feed: Feed
     draining: anyio.Event
+    windows: WriteWindows
 
 
 class RealWorld:
@@ -131,12 +145,45 @@ class RealWorld:
         await clones.ensure(self._task)
         self._need_workspace()
         services = self._services
-        prepared = await prepare(self._task, self._effective, services.models, services.supervisor, services.places)
+        await anyio.to_thread.run_sync(guard.tidy, Path(self._task.workspace))
+        prepared = await prepare(
+            self._task, self._effective, services.models, services.supervisor, services.places, await self._review()
+        )
         of_config = (*self.fallbacks().warnings, *_unknown_delegates(self._effective.agent, self._config))
-        update = {"system": self._redact(prepared.system), "warnings": (*prepared.warnings, *of_config)}
+        own_shell = "shell" not in self._config.servers.entries
+        update = {
+            "system": self._redact(prepared.system),
+            "briefing": briefing(self._task, prepared, self._effective, self._redact, own_shell),
+            "warnings": (*prepared.warnings, *of_config),
+        }
         return prepared.model_copy(update=update)
 
+    async def _review(self) -> Review:
+        task, services = self._task, self._services
+        return await self._patiently(partial(review, services.windows, services.store, task.workspace, task.clone_of))
+
+    async def _about_to_write(self) -> None:
+        """From here on, a change to an instruction file within the task's reach may be its doing."""
+        effective = self._effective
+        exempt = named_instructions(effective.policy.gates, ("shell__run",), self._task.workspace)
+        confinement = replace(effective.scope.confinement, unprotected=exempt)
+        await self._patiently(partial(self._services.windows.open, self._task.id, confinement))
+
+    def _granting(self, tool: ToolSpec, call: Call) -> AbstractAsyncContextManager[None]:
+        if tool.read_only or tool.server == "shell":
+            return nullcontext()
+        tools = FS_WRITERS if tool.name in FS_WRITERS else (tool.name,)
+        named = named_instructions(self._effective.policy.gates, tools, self._task.workspace)
+        if not named:
+            return nullcontext()
+        return granting(self._services.store, self._task.workspace, named, call, self._review)
+
+    async def _patiently(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        return await retry_while_unavailable(attempt, self._journal.patience_seconds)
+
     async def command(self, name: ev.CommandName) -> ev.CommandFinished:
+        if name == "finish":  # It may run what the model wrote. Before `setup`, the model has written nothing.
+            await self._about_to_write()
         await self._journal.confirm()
         services = self._services
         return await run_task_command(
@@ -151,23 +198,35 @@ class RealWorld:
         return ev.Checked(check="schema", passed=not faults, detail=faults)
 
     async def screen(self, call: Call) -> list[Verdict]:
+        if not self._journal.state.tools[call.name].read_only:  # Before its intent, so a crash here loses no write.
+            await self._about_to_write()
         await self._journal.confirm()
         return await hooks.before(self._services.config, self._services.places, self._effective, self._task, call)
 
     async def preview(self, call: Call) -> Preview:
-        shown = await previews.preview(call, self._effective.scope.confinement)
-        fault = self._redact(shown.fault) if shown.fault and self._may_tell_of_file(call) else None
+        state = self._journal.state
+        job = state.sandbox.jobs.get(call.arguments["id"]) if is_job_input(state.tools[call.name]) else None
+        shown = (
+            previews.of_typing(call, job) if job else await previews.preview(call, self._effective.scope.confinement)
+        )
+        fault = shown.fault or await self._stand_in_refusal(call)
+        fault = self._redact(fault) if fault and self._may_tell_of_file(call) else None
         return replace(shown, text=await redact_long(self._redact, shown.text), fault=fault)
 
+    async def _stand_in_refusal(self, call: Call) -> str | None:
+        return await stand_ins.refusal(self._journal.state, call, self._effective.scope.confinement, self._redact)
+
     def _may_tell_of_file(self, call: Call) -> bool:
-        """Why an edit cannot apply says something of the file, and is true only of our own fs server."""
+        """Why a change cannot be made says something of the file, and is true only of our own fs server."""
         read = self._journal.state.tools.get("fs__read")
         if read is None or "fs" in self._services.config.now.servers.entries:
             return False
         return gate(self._effective.policy, read, {"path": call.arguments["path"]}, self.resolve).decision == "allow"
 
     async def call(self, tool: ToolSpec, call: Call, answer: Answer | None) -> Outcome:
-        async with self._searches if tool.name in SEARCHES else nullcontext():
+        if not tool.read_only:
+            await self._about_to_write()
+        async with self._searches if tool.name in SEARCHES else nullcontext(), self._granting(tool, call):
             return await self._call(tool, call, answer)
 
     async def _call(self, tool: ToolSpec, call: Call, answer: Answer | None) -> Outcome:
@@ -178,25 +237,44 @@ class RealWorld:
             outcome = await self._read_output(call)
         elif tool.name == READ_SKILL.name:
             outcome = await self._read_skill(call)
+        elif refusal := await self._stand_in_refusal(call):
+            outcome = Result(text=refusal, is_error=True)
         else:  # The supervisor redacts all that a server sends.
             outcome = await services.supervisor.call(
                 effective.scope, tool, call.arguments, answer=answer,
+                caller=services.sandboxes.caller(self._journal.state), page_bytes=page_for(self._room(call)),
                 on_progress=lambda text: self.show("progress", f"{tool.name}: {text}"),
             )  # fmt: skip
         if isinstance(outcome, Result):
-            return await hooks.after(services.config, services.places, effective, self._task, call, outcome)
+            for each in (call, *self._call_that_started(tool, call)):
+                outcome = await hooks.after(services.config, services.places, effective, self._task, each, outcome)
         return outcome
 
-    async def _read_output(self, call: Call) -> Result:
+    def _call_that_started(self, tool: ToolSpec, call: Call) -> list[Call]:
+        """What a job prints is its command's output, so the hooks on commands see it as that."""
+        job = self._journal.state.sandbox.jobs.get(call.arguments["id"]) if is_job_output(tool) else None
+        return [Call(id=call.id, name=job.run_tool, arguments={"command": job.command})] if job else []
+
+    async def sandbox_is_gone(self) -> bool:
+        return await self._services.sandboxes.is_gone(self._task.id)
+
+    async def stop_jobs(self) -> None:
+        await self._services.sandboxes.stop_jobs(self._task.id)
+
+    def _room(self, call: Call) -> int:
+        """Bytes of the call's result that the loop will not clip."""
         state = self._journal.state
         assert state.prepared
         window = state.prepared.model.context_window
-        room = room_for_result(self._effective.policy.clip_tokens, len(state.conversation.calls), window)
-        return await self._services.outputs.read(self._task.id, room, **call.arguments)
+        return room_for_call(self._effective.policy, call.name, state.conversation.calls, window)
+
+    async def _read_output(self, call: Call) -> Result:
+        return await self._services.outputs.read(self._task.id, self._room(call), **call.arguments)
 
     async def _read_skill(self, call: Call) -> Result:
         confinement = self._effective.scope.confinement
-        read = partial(instructions.read_skill, confinement, self._services.places.config, **call.arguments)
+        config, reviewed = self._services.places.config, await self._review()
+        read = partial(instructions.read_skill, confinement, config, reviewed, **call.arguments)
         skill = await anyio.to_thread.run_sync(read, abandon_on_cancel=True)
         return Result(text=await redact_long(self._redact, skill.text), is_error=skill.is_error)
 
@@ -209,9 +287,10 @@ class RealWorld:
 
     async def inspect(self, verify: Verify) -> ev.Checked:
         assert self._journal.state.prepared
+        await self._about_to_write()
         await self._journal.confirm()
         checked = await verifier.inspect(
-            verify, self._effective.scope.confinement, self._journal.state.prepared.protected
+            verify, self._effective.scope.confinement, self._journal.state.prepared.protected, self._task.id
         )
         return checked.model_copy(update={"detail": await redact_long(self._redact, checked.detail)})
 

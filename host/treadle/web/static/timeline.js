@@ -83,11 +83,22 @@ export class Timeline {
       const [tone, verdict] = event.passed ? ["good", "passed"] : ["bad", "failed"];
       this.#note(event, tone, `The ${event.check} check ${verdict}`, event.detail);
     },
+    jobs_stopped: (event) =>
+      this.#note(event, "plain", `Stopped ${event.jobs.join(", ")}, since the model has given its answer`),
+    sandbox_lost: (event) =>
+      this.#note(event, "warn", `The sandbox was closed, with ${[...event.jobs, "/tmp"].join(", ")} and its home folder`),
     command_started: (event) => this.#note(event, "plain", `Running the ${event.name} command`),
     command_finished: (event) => {
       const [tone, verdict] = event.ok ? ["good", "succeeded"] : ["bad", event.outcome_unknown ? "was cut off" : "failed"];
       this.#note(event, tone, `The ${event.name} command ${verdict}`, event.output);
     },
+    host_reached: (event) => this.#note(event, "plain", ["Reached ", h("code", exact(event.host))]),
+    host_refused: (event) =>
+      this.#note(event, "warn", ["Refused ", h("code", exact(event.host)), ": ", exact(event.reason)]),
+    network_write_started: (event) =>
+      this.#note(event, "plain", ["Sending with credentials: ", h("code", exact(`${event.method} ${event.url}`))]),
+    network_write_ended: (event) =>
+      event.status === null && this.#note(event, "warn", "A write with credentials got no answer"),
     held: (event) => event.reason && this.#note(event, "plain", why({ reason: event.reason, hold: event.kind })),
     run_cut: (event) => this.#note(event, "warn", CUTS[event.why]),
     cancel_requested: (event) => this.#note(event, "plain", "Asked to cancel"),
