@@ -81,9 +81,8 @@ TOOLS: dict[str, list[dict[str, Any]]] = {
         _tool(
             "run",
             "Run a bash command in the workspace; returns exit code and output. There is no input. Each call is a new "
-            "shell, so cd and variables do not carry over, and what it starts with & is stopped when it ends. For a "
-            "server, a long build or a program to type into, set background. Your commands and jobs share /tmp, the "
-            "home folder and localhost, which may be gone after a pause: keep what matters in the workspace.",
+            "shell: cd, variables and & processes end with it. Calls share /tmp, home and localhost, but only the "
+            "workspace outlasts a pause.",
             _ACTS,
             "command",
             command=_FILLED,
@@ -91,16 +90,16 @@ TOOLS: dict[str, list[dict[str, Any]]] = {
                 "type": "number",
                 "exclusiveMinimum": 0,
                 "maximum": MAX_TIMEOUT_SECONDS,
-                "description": f"Default {DEFAULT_TIMEOUT_SECONDS}. A job has none",
+                "description": f"Default {DEFAULT_TIMEOUT_SECONDS}; none for a job",
             },
             background={
                 "type": "boolean",
-                "description": "Start it as a job and return its id at once. Jobs are stopped when you finish",
+                "description": "Start a job, such as a server or long build, that runs until you finish",
             },
         ),
         _tool(
             "output",
-            "Get what a background job has printed since you last asked, and whether it has ended.",
+            "Get a job's new output and status.",
             _hints(reads=True, repeatable=False, open_world=False),
             "id",
             id=_FILLED,
@@ -108,14 +107,13 @@ TOOLS: dict[str, list[dict[str, Any]]] = {
                 "type": "number",
                 "minimum": 0,
                 "maximum": MAX_TIMEOUT_SECONDS,
-                "description": "First wait this long, or less if the job ends. Default 0",
+                "description": "First wait up to this long for it to end",
             },
-            stop={"type": "boolean", "description": "Then end the job and all its processes"},
+            stop={"type": "boolean", "description": "Then end it"},
         ),
         _tool(
             "input",
-            "Type into a background job's terminal. End with a newline for Enter. "
-            "The character U+0003 is Ctrl-C, and U+0004 is Ctrl-D.",
+            "Type into a job's terminal. Newline is Enter, U+0003 Ctrl-C, U+0004 Ctrl-D.",
             _ACTS,
             "id text",
             id=_FILLED,

@@ -83,15 +83,19 @@ async def test_streams_that_always_fail_stop_at_the_cap(world):
 
 
 @BOTH
-@pytest.mark.parametrize(("size", "tokens"), [(10, 50_000), (1000, 110_000), (7000, 480_000)])
-async def test_a_runaway_uses_most_of_a_budget_of_twenty_steps(world, api, size, tokens):
+@pytest.mark.parametrize("size", [10, 1000, 7000])
+async def test_a_runaway_uses_most_of_a_budget_of_twenty_steps(world, api, size):
     world.configure(api=api)
-    world.model.script = runaway(size)
+    async with world.running():
+        world.model.script = runaway(size)
+        assert (await world.run(steps=20))["usage"]["steps"] == 20
+        tokens = world.model.tokens  # Measured, since it grows with every tool.
 
-    task = await world.run(steps=500, tokens=tokens)
+        world.model.script = runaway(size)
+        task = await world.run(steps=500, tokens=tokens)
 
     assert task["usage"]["steps"] >= 17 and task["result"] == "Done: some. Left: more."
-    assert 0.7 * tokens <= world.model.tokens <= tokens
+    assert 0.7 * tokens <= world.model.tokens - tokens <= tokens
 
 
 async def test_the_provider_is_asked_to_count_only_when_the_bound_stops_a_call(world):
