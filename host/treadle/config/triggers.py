@@ -124,7 +124,7 @@ def _names(source: str, expression: bool = False) -> frozenset[str]:
 class Webhook(Trigger):
     variables = ("payload", "event")
 
-    scheme: Literal["github", "gitlab", "standard", "slack", "bearer"]
+    scheme: Literal["github", "gitlab", "standard", "slack", "linear", "sentry", "bearer"]
     secret: str = Field(repr=False)
     dedupe: Literal["id", "body"] = "id"
     rate: Rate = "10000/minute"
@@ -144,6 +144,8 @@ class Webhook(Trigger):
 
     @model_validator(mode="after")
     def _usable_secret(self) -> Self:
+        if self.standard and self.secret.startswith("whpk_"):
+            raise ValueError("secret: this is a public key. Have the sender sign with a shared whsec_ secret")
         if self.standard:
             import standardwebhooks.webhooks as standard
 
@@ -165,11 +167,13 @@ class Cron(Trigger):
     @field_validator("schedule")
     @classmethod
     def _comes_round(cls, schedule: str) -> str:
-        from cronsim import CronSim, CronSimError
+        from cronsim import CronSimError
+
+        from treadle.config.cron_times import times
 
         schedule = " ".join(NICKNAMES.get(schedule.strip().lower(), schedule).split())
         try:
-            next(CronSim(schedule, datetime.now(UTC)))
+            next(times(schedule, UTC, datetime.now(UTC).timestamp()))
         except (CronSimError, StopIteration) as error:
             cause = str(error).lower() or "it never comes round"
             raise ValueError(

@@ -8,8 +8,8 @@ from dataclasses import replace
 from datetime import datetime
 
 import anyio
-from cronsim import CronSim
 
+from treadle.config import cron_times
 from treadle.config.triggers import Cron
 from treadle.core import clock
 from treadle.core.values import Json
@@ -73,9 +73,9 @@ def variables(cron: Cron, at: float) -> Json:
 
 
 def next_time(cron: Cron, after: float) -> float:
-    # In the hour that autumn repeats, cronsim may offer a time from its first passing.
+    # In the hour that autumn repeats, a time may come from its first passing.
     return next(at for at in _times(cron, after) if at > after)
 
 
 def _times(cron: Cron, start: float, reverse: bool = False) -> Iterator[float]:
-    return (at.timestamp() for at in CronSim(cron.schedule, datetime.fromtimestamp(start, cron.zone), reverse))
+    return cron_times.times(cron.schedule, cron.zone, start, reverse)

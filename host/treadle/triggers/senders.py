@@ -24,6 +24,17 @@ MAX_DEPTH = 100
 MAX_VALUES = 3_000_000  # 25 MB of a real sender's JSON has about a million
 MAX_FORM_FIELDS = 1000
 FORM = "application/x-www-form-urlencoded"
+# Of the senders that sign the body alone: each header that may hold the hex digest, and what comes before it there.
+BODY_SIGNATURES = {
+    "github": {"x-hub-signature-256": "sha256=", "x-hub-signature": "sha256="},
+    "linear": {"linear-signature": ""},
+    "sentry": {"sentry-hook-signature": "", "sentry-app-signature": "", "x-servicehook-signature": ""},
+}
+STANDARD_HEADERS = ("id", "timestamp", "signature")
+SLACK_INTERACTIONS = (
+    *("block_actions", "block_suggestion", "interactive_message", "message_action", "shortcut"),
+    *("view_submission", "view_closed", "dialog_submission", "dialog_cancellation", "dialog_suggestion"),
+)
 
 
 @dataclass(frozen=True)
@@ -33,18 +44,24 @@ class Delivery:
     id: str | None
     handshake: Json | None = None  # the answer, if the sender is only checking the address
     wants_silence: bool = False  # it needs an empty 200, and shows a person anything else
+    status: int = 202  # that tells this sender that its delivery was taken
+    sent_at: float | None = None  # if the signed body says
+
+    @property
+    def is_stale(self) -> bool:
+        return self.sent_at is not None and not abs(time.time() - self.sent_at) <= TOLERANCE_SECONDS
 
 
 def may_be_authentic(hook: Webhook, headers: Headers) -> bool:
     """All that can be told before reading the body."""
     if hook.standard:
-        return "webhook-signature" in headers
+        return "webhook-signature" in _standard_headers(headers)
     if hook.scheme == "bearer":
         kind, _, token = headers.get("authorization", "").partition(" ")
         return kind.lower() == "bearer" and _same(token.strip(), hook.secret)
     if hook.scheme == "gitlab":
         return _same(headers.get("x-gitlab-token", ""), hook.secret)
-    return {"github": "x-hub-signature-256", "slack": "x-slack-signature"}[hook.scheme] in headers
+    return any(name in headers for name in BODY_SIGNATURES.get(hook.scheme, ["x-slack-signature"]))
 
 
 def is_authentic(hook: Webhook, headers: Headers, body: bytes) -> bool:
@@ -54,17 +71,26 @@ def is_authentic(hook: Webhook, headers: Headers, body: bytes) -> bool:
         import standardwebhooks.webhooks as standard
 
         try:
-            standard.Webhook(hook.secret).verify(body, dict(headers), json_parse=False)
+            standard.Webhook(hook.secret).verify(body, _standard_headers(headers), json_parse=False)
         except standard.WebhookVerificationError:
             return False
-    elif hook.scheme == "github":
-        return _same(headers["x-hub-signature-256"], "sha256=" + _sign(hook, body))
+    elif prefixes := BODY_SIGNATURES.get(hook.scheme):
+        name = next(name for name in prefixes if name in headers)
+        return _same(headers[name].lower(), prefixes[name] + _sign(hook, body))
     elif hook.scheme == "slack":
         sent = headers.get("x-slack-request-timestamp", "")
         if not re.fullmatch("[0-9]{1,12}", sent) or abs(time.time() - int(sent)) > TOLERANCE_SECONDS:
             return False
         return _same(headers["x-slack-signature"], "v0=" + _sign(hook, b"v0:%b:%b" % (sent.encode(), body)))
     return True
+
+
+def _standard_headers(headers: Headers) -> dict[str, str]:
+    """Svix, which many services send through, gives the same three headers under its own name."""
+    prefix = "webhook" if "webhook-signature" in headers or "svix-signature" not in headers else "svix"
+    return {
+        f"webhook-{part}": headers[f"{prefix}-{part}"] for part in STANDARD_HEADERS if f"{prefix}-{part}" in headers
+    }
 
 
 def read(hook: Webhook, headers: Headers, body: bytes) -> Delivery:
@@ -89,16 +115,45 @@ def _from_gitlab(payload: Any, headers: Headers, digest: str) -> Delivery:
 
 
 def _from_standard(payload: Any, headers: Headers, digest: str) -> Delivery:
-    return Delivery(payload, _text(payload, "type"), headers.get("webhook-id", digest) or None)
+    return Delivery(payload, _text(payload, "type"), _standard_headers(headers).get("webhook-id", digest) or None)
 
 
 def _from_slack(payload: Any, headers: Headers, digest: str) -> Delivery:
     event = _text(payload, "event", "type") or _text(payload, "command") or _text(payload, "type")
-    interaction_id = _text(payload, "trigger_id")  # of a slash command, a button or a shortcut
-    only_checking = event in ("url_verification", "app_rate_limited") or _text(payload, "ssl_check")
+    if _text(payload, "ssl_check"):
+        return Delivery(payload, event, digest, handshake={}, wants_silence=True)
+    only_checking = event in ("url_verification", "app_rate_limited")
     handshake = {"challenge": _text(payload, "challenge")} if only_checking else None
-    sent_id = _text(payload, "event_id") or interaction_id or digest
-    return Delivery(payload, event, sent_id, handshake, wants_silence=bool(interaction_id))
+    is_interaction = _text(payload, "type") in SLACK_INTERACTIONS or _text(payload, "command")
+    wants_silence = bool(is_interaction or _text(payload, "trigger_id"))
+    return Delivery(payload, event, _slack_id(payload) or digest, handshake, wants_silence)
+
+
+def _slack_id(payload: Any) -> str:
+    """A mention comes as `app_mention` and again as `message`, under two event ids, so a message is its own id."""
+    kind, channel, posted_at = (_text(payload, "event", key) for key in ("type", "channel", "ts"))
+    if kind in ("app_mention", "message") and channel and posted_at:
+        return f"message {channel} {_slack_edited_at(payload) or posted_at}"
+    return _text(payload, "event_id") or _text(payload, "trigger_id")
+
+
+def _slack_edited_at(payload: Any) -> str:
+    """An edit that adds a mention comes twice as well, and only the time of the edit is in both events."""
+    edit = ("event", "message") if _text(payload, "event", "subtype") == "message_changed" else ("event",)
+    at = _text(payload, *edit, "edited", "ts")
+    return at and f"{_text(payload, *edit, 'ts')} edited {at}"
+
+
+def _from_linear(payload: Any, headers: Headers, digest: str) -> Delivery:
+    """Linear counts any status but 200 as a failure, and in the end switches the webhook off."""
+    sent_ms = payload.get("webhookTimestamp") if isinstance(payload, dict) else None
+    sent_at = min(max(sent_ms, 0), 10**15) / 1000 if isinstance(sent_ms, int | float) else None
+    event = _text(payload, "type") or headers.get("linear-event", "")
+    return Delivery(payload, event, headers.get("linear-delivery") or digest, status=200, sent_at=sent_at)
+
+
+def _from_sentry(payload: Any, headers: Headers, digest: str) -> Delivery:
+    return Delivery(payload, headers.get("sentry-hook-resource", ""), headers.get("request-id") or digest)
 
 
 def _from_bearer(payload: Any, headers: Headers, digest: str) -> Delivery:
@@ -111,6 +166,8 @@ READERS: dict[str, Callable[[Any, Headers, str], Delivery]] = {
     "gitlab": _from_gitlab,
     "standard": _from_standard,
     "slack": _from_slack,
+    "linear": _from_linear,
+    "sentry": _from_sentry,
     "bearer": _from_bearer,
 }
 

@@ -21,6 +21,7 @@ from treadle.core.values import Json
 from treadle.errors import Busy, TreadleError
 from treadle.triggers import senders
 from treadle.triggers.firing import Firing, RateLimited
+from treadle.triggers.probes import answer_to_probe
 from treadle.triggers.rendering import Unrenderable
 from treadle.triggers.unpacking import SMALL_BYTES, Unpacked, unpack
 
@@ -56,13 +57,15 @@ class Webhooks:
         try:
             if not (isinstance(hook, Webhook) and hook.enabled):
                 raise Refused(404, "There is no such webhook. The address is /hooks/NAME, for triggers.d/NAME.toml.")
+            if probed := await answer_to_probe(hook, request):
+                return await _hang_up(probed, receive, send)
             await self._read(hook, request, body)
             unread = False
             if not await anyio.to_thread.run_sync(senders.is_authentic, hook, request.headers, whole := bytes(body)):
                 raise Refused(401, UNSIGNED)
             response = await self._accept(name, hook, request.headers, whole)
         except ClientDisconnect:
-            return
+            return None
         except Refused as refusal:
             if hook:
                 self._note(name, refusal)
@@ -98,8 +101,10 @@ class Webhooks:
         except TreadleError as error:
             raise Refused(error.status, str(error)) from None
         delivery = unpacked.delivery
+        if delivery.is_stale:
+            raise Refused(401, UNSIGNED)
         if delivery.handshake is not None:
-            return _answer(delivery.handshake, 200)
+            return _reply(delivery, delivery.handshake, 200)
         try:
             task = await self._task(name, hook, unpacked)
         except Unrenderable as error:
@@ -109,9 +114,9 @@ class Webhooks:
             raise Refused(429, str(error), {"Retry-After": str(seconds)}) from None
         except TreadleError as error:
             raise Refused(503, "Nothing was stored. Try again later.", {"Retry-After": "5"}, str(error)) from None
-        if delivery.wants_silence:
-            return Response(status_code=200)
-        return _answer({key: task[key] for key in SENDER_SEES}, 202) if task else _answer({"ignored": "filter"}, 200)
+        if not task:
+            return _reply(delivery, {"ignored": "filter"}, 200)
+        return _reply(delivery, {key: task[key] for key in SENDER_SEES}, delivery.status)
 
     async def _task(self, name: str, hook: Webhook, unpacked: Unpacked) -> Json | None:
         delivery = unpacked.delivery
@@ -145,6 +150,10 @@ async def _hang_up(response: Response, receive: Receive, send: Send) -> None:
         while (await receive()).get("more_body"):
             pass
     await send({"type": "http.response.body"})
+
+
+def _reply(delivery: senders.Delivery, body: Json, status: int) -> Response:
+    return Response(status_code=200) if delivery.wants_silence else _answer(body, status)
 
 
 def _answer(body: Json, status: int, headers: Mapping[str, str] | None = None) -> Response:
