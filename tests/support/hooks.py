@@ -1,9 +1,11 @@
 """Webhook senders, and triggers running on a world's host."""
 
+import base64
 import contextlib
 import hashlib
 import hmac
 import json
+import time
 import uuid
 
 import anyio
@@ -14,6 +16,8 @@ from treadle.api.listeners import serving, tcp_socket
 from treadle.triggers.running import Triggers
 
 SECRET = "a-secret-for-loopback"
+FORM = "application/x-www-form-urlencoded"
+WHSEC = "whsec_" + base64.b64encode(b"twenty-four-bytes-of-key").decode()
 
 
 def trigger(world, name="hook", **keys):
@@ -39,6 +43,19 @@ def from_github(payload, event="issues", delivery=None, secret=SECRET, **headers
         "x-hub-signature-256": f"sha256={signed(body, secret)}",
     }
     return {"content": body, "headers": own | {name.replace("_", "-"): value for name, value in headers.items()}}
+
+
+def from_slack(body, age=0, **headers):
+    at = str(int(time.time() - age))
+    signature = "v0=" + signed(f"v0:{at}:{body}".encode())
+    return {"content": body, "headers": {"x-slack-request-timestamp": at, "x-slack-signature": signature, **headers}}
+
+
+def standard(payload, message="msg_1", age=0):
+    body, at = json.dumps(payload), str(int(time.time() - age))
+    mac = base64.b64encode(hmac.digest(b"twenty-four-bytes-of-key", f"{message}.{at}.{body}".encode(), "sha256"))
+    headers = {"webhook-id": message, "webhook-timestamp": at, "webhook-signature": f"v1,b2xk v1,{mac.decode()}"}
+    return {"content": body, "headers": headers}
 
 
 @contextlib.asynccontextmanager

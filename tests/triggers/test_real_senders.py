@@ -6,8 +6,7 @@ from urllib.parse import urlencode
 
 import pytest
 
-from support.hooks import created, from_github, hook, prompts, signed, triggering
-from triggers.test_webhooks import FORM, WHSEC, from_slack, standard
+from support.hooks import FORM, WHSEC, created, from_github, from_slack, hook, prompts, signed, standard, triggering
 
 
 def from_linear(delivery="d1", age=0):

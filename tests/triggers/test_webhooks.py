@@ -1,35 +1,27 @@
 """Deliveries as each sender makes them."""
 
 import asyncio
-import base64
-import hmac
 import json
-import time
 from urllib.parse import urlencode
 
 import anyio
 import pytest
 
-from support.hooks import SECRET, created, from_github, hook, prompts, signed, triggering
+from support.hooks import (
+    FORM,
+    SECRET,
+    WHSEC,
+    created,
+    from_github,
+    from_slack,
+    hook,
+    prompts,
+    standard,
+    triggering,
+)
 from support.model_api import say
 from treadle.config.triggers import Webhook
 from treadle.triggers import senders, webhooks
-
-FORM = "application/x-www-form-urlencoded"
-WHSEC = "whsec_" + base64.b64encode(b"twenty-four-bytes-of-key").decode()
-
-
-def from_slack(body, age=0, **headers):
-    at = str(int(time.time() - age))
-    signature = "v0=" + signed(f"v0:{at}:{body}".encode())
-    return {"content": body, "headers": {"x-slack-request-timestamp": at, "x-slack-signature": signature, **headers}}
-
-
-def standard(payload, message="msg_1", age=0):
-    body, at = json.dumps(payload), str(int(time.time() - age))
-    mac = base64.b64encode(hmac.digest(b"twenty-four-bytes-of-key", f"{message}.{at}.{body}".encode(), "sha256"))
-    headers = {"webhook-id": message, "webhook-timestamp": at, "webhook-signature": f"v1,b2xk v1,{mac.decode()}"}
-    return {"content": body, "headers": headers}
 
 
 async def test_a_repeat_gets_the_first_task_at_once_and_after_a_restart_but_not_on_another_route(world):

@@ -57,15 +57,12 @@ class Webhooks:
         try:
             if not (isinstance(hook, Webhook) and hook.enabled):
                 raise Refused(404, "There is no such webhook. The address is /hooks/NAME, for triggers.d/NAME.toml.")
-            if probed := await answer_to_probe(hook, request):
-                return await _hang_up(probed, receive, send)
-            await self._read(hook, request, body)
-            unread = False
-            if not await anyio.to_thread.run_sync(senders.is_authentic, hook, request.headers, whole := bytes(body)):
-                raise Refused(401, UNSIGNED)
-            response = await self._accept(name, hook, request.headers, whole)
+            if not (response := await answer_to_probe(hook, request)):
+                await self._read(hook, request, body)
+                unread = False
+                response = await self._accept(name, hook, request.headers, bytes(body))
         except ClientDisconnect:
-            return None
+            return
         except Refused as refusal:
             if hook:
                 self._note(name, refusal)
@@ -94,15 +91,21 @@ class Webhooks:
         if patience.cancelled_caught:
             raise Refused(408, f"The body took over {BODY_SECONDS} s to arrive. Send it faster.")
 
-    async def _accept(self, name: str, hook: Webhook, headers: senders.Headers, body: bytes) -> Response:
+    async def _proven(self, name: str, hook: Webhook, headers: senders.Headers, body: bytes) -> Unpacked:
+        if not await anyio.to_thread.run_sync(senders.is_authentic, hook, headers, body):
+            raise Refused(401, UNSIGNED)
         try:
             async with self._turns[name, len(body) <= SMALL_BYTES]:
                 unpacked = await unpack(hook, headers, body)
         except TreadleError as error:
             raise Refused(error.status, str(error)) from None
-        delivery = unpacked.delivery
-        if delivery.is_stale:
+        if unpacked.delivery.is_stale:
             raise Refused(401, UNSIGNED)
+        return unpacked
+
+    async def _accept(self, name: str, hook: Webhook, headers: senders.Headers, body: bytes) -> Response:
+        unpacked = await self._proven(name, hook, headers, body)
+        delivery = unpacked.delivery
         if delivery.handshake is not None:
             return _reply(delivery, delivery.handshake, 200)
         try:
