@@ -15,12 +15,14 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from treadle.api import replies
+from treadle.api.downloads import download_response
 from treadle.api.routes import ROUTES
 from treadle.api.routing import Context, FromHeader, Route
 from treadle.config.parsing import explain
 from treadle.core.json_size import ValueCounter
 from treadle.core.values import Json
 from treadle.errors import Busy, TreadleError, Unavailable
+from treadle.service.files import Download
 from treadle.service.reports import Reports
 from treadle.service.tasks import Tasks
 
@@ -56,6 +58,8 @@ def _serve(app: FastAPI, route: Route, tasks: Tasks, reports: Reports) -> None:
 
     async def endpoint(request: Request, **arguments: Any) -> Any:
         answer = await route.handler(Context(tasks, reports, _caller(request)), **arguments)
+        if isinstance(answer, Download):
+            return download_response(answer)
         if isinstance(answer, Path):
             return FileResponse(answer, media_type=route.media_type)
         if isinstance(answer, AsyncIterator):

@@ -48,6 +48,15 @@ class Network(BaseModel):
     writes: int = Field(description="How many were sent with the operator's credentials. The events list them.")
 
 
+class File(BaseModel):
+    id: str = Field(description="For GET /v1/tasks/ID/files/FILE_ID.")
+    name: str = Field(description="One printable part of a path. A model or a submitter chose it.")
+    size: int
+    sha256: str
+    media_type: str = Field(description="A guess, from its name and its first bytes.")
+    path: str | None = Field(description="From where in the workspace it was delivered. Null for an attachment.")
+
+
 class Task(BaseModel):
     id: str
     status: Status
@@ -71,6 +80,9 @@ class Task(BaseModel):
     usage_estimated: bool = Field(description="Some call was charged at its reservation, for want of reported usage.")
     unknown_writes: list[WriteInDoubt] = Field(description="Each may or may not have taken effect.")
     network: Network | None = Field(description="What its commands did through the sandbox's proxy, if anything.")
+    attachments: list[File]
+    files: list[File] = Field(description="Those that it has delivered.")
+    metadata: Json
     budget: limits.Budget
     events: int
 

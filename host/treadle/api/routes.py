@@ -6,10 +6,11 @@ from typing import Annotated
 
 from pydantic import Field
 
-from treadle.api.replies import Approval, Page, PassedOver, Task
+from treadle.api.replies import Approval, File, Page, PassedOver, Task
 from treadle.api.routing import Context, FromHeader, Routes
 from treadle.core.events import Status
 from treadle.core.values import Json
+from treadle.service.files import Download
 from treadle.service.requests import AbsolutePath, Acceptance, Decision, Explain, Name, NewTask, Resume
 
 Limit = Annotated[int, Field(ge=1, le=1000)]
@@ -65,6 +66,16 @@ async def accounting(context: Context, task_id: str) -> Json:
 @ROUTES.add("GET", "/tasks/{task_id}/outputs/{output_id}", media_type="text/plain")
 async def output(context: Context, task_id: str, output_id: str) -> Path:
     return await context.tasks.output(task_id, output_id)
+
+
+@ROUTES.add("GET", "/tasks/{task_id}/files", Page[File])
+async def files(context: Context, task_id: str) -> Json:
+    return _one_page(await context.tasks.files.delivered(task_id))
+
+
+@ROUTES.add("GET", "/tasks/{task_id}/files/{file_id}", media_type="application/octet-stream")
+async def download(context: Context, task_id: str, file_id: str) -> Download:
+    return await context.tasks.files.download(task_id, file_id)
 
 
 @ROUTES.add("POST", "/tasks/{task_id}/cancel", Task)

@@ -39,7 +39,7 @@ class FromHeader:
 class Route:
     """A handler's parameter is a part of the path if `path` names it, the body if it is a model, or else the query's.
 
-    A handler returns JSON, a `Path` to send, or an async iterator of text to stream.
+    A handler returns JSON, a `Path` or a `Download` to send, or an async iterator of text to stream.
     """
 
     method: Method

@@ -116,6 +116,7 @@ class Agent(Setting):
     fallback_after_seconds: Annotated[float, Field(ge=0, le=10**8, strict=True)] = 120
     system: str | None = None
     workspace: str | None = None
+    workspaces: tuple[Annotated[str, Field(min_length=1)], ...] = ()  # a request may choose one under these
     servers: tuple[str, ...] | None = None
     concurrency: Annotated[int, Field(ge=1, le=10_000)] = 16
     isolate: Literal["none", "clone"] = "none"
@@ -124,6 +125,7 @@ class Agent(Setting):
     command_seconds: Seconds = 900
     env: dict[str, str] = Field(default={}, repr=False)
     delegate: Annotated[bool | tuple[str, ...], WrapValidator(_delegate)] = False  # all agents, or these
+    deliver: bool = False
     queue: str | None = None
     budget: AgentBudget = Field(default_factory=AgentBudget)
     clip: Clip = Field(default_factory=Clip)

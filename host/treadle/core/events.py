@@ -13,7 +13,7 @@ from treadle.core.lifecycle.unknown_writes import UnknownWrite
 from treadle.core.model import Effort, Failure, ModelInfo, Reply
 from treadle.core.policy import Policy, Verify
 from treadle.core.tools import InputNeeded
-from treadle.core.values import Json, Result, ToolSpec, Usage, Value
+from treadle.core.values import Image, Json, Result, TaskFile, ToolSpec, Usage, Value
 
 FORMAT = 1
 
@@ -70,6 +70,11 @@ class TaskCreated(Happened):
     not_to_repeat: tuple[UnknownWrite, ...] = ()  # the writes of unknown outcome of the tasks above it
     accepted_under: AcceptedUnder = AcceptedUnder()
     eval_usd: float | None = None  # the cap that it shares with the other trials of its eval
+    workspace_chosen: bool = False  # by the request, so it must stay under the agent's `workspaces`
+    result_schema: Json | None = None  # which the answer must fit, as well as the agent's
+    metadata: Json = {}  # the submitter's own; no model sees it
+    attachments: tuple[TaskFile, ...] = ()
+    attached_to: str | None = None  # for a sub-agent, the outermost task, which has the attachments
 
     @property
     def lineage(self) -> tuple[str, ...]:
@@ -114,6 +119,16 @@ class TaskPrepared(Happened):
     def judge_is_named(self) -> bool:
         """If not, the task's own model is the judge."""
         return bool(self.verify and self.verify.model)
+
+
+class AttachmentsShown(Happened):
+    """The model is told of new attachments, or that they are now in another folder."""
+
+    type: Literal["attachments_shown"] = "attachments_shown"
+    folder: str
+    count: int  # how many of the task's attachments it has now been told of
+    text: str
+    images: tuple[Image, ...] = ()
 
 
 class PolicyNoted(Happened):
@@ -394,7 +409,7 @@ Event = (
     TaskCreated | RunStarted | RunCut | TaskPrepared | PolicyNoted | ModelCalled | ModelReplied | ModelFailed
     | ToolStarted | ToolFinished | ApprovalRequested | ApprovalDecided | ChildStarted | ChildEnded | Compacted
     | Checked | CommandStarted | CommandFinished | Held | CancelRequested | Resumed | Stopped | FellBack
-    | JobsStopped | SandboxLost
+    | AttachmentsShown | JobsStopped | SandboxLost
     | NetworkEvent
 )  # fmt: skip
 

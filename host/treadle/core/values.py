@@ -52,6 +52,17 @@ class Image(Value):
     data: str  # base64
 
 
+class TaskFile(Value):
+    """A file that was attached to a task, or that it delivered. The store has its contents."""
+
+    id: str
+    name: str  # see `file_names.plain_name`; no other attachment has it, or no other delivered file
+    size: int
+    sha256: str
+    media_type: str
+    path: str | None = None  # from where it was delivered
+
+
 class SandboxReport(Value):
     """The state of the task's sandbox after a call to the shell. The model is not shown it."""
 
@@ -71,6 +82,7 @@ class Result(Value):
     images: tuple[Image, ...] = ()
     outcome_unknown: bool = False  # nobody can tell whether the call took effect
     sandbox: SandboxReport | None = Field(default=None, exclude_if=lambda report: report is None)
+    delivered: TaskFile | None = Field(default=None, exclude_if=lambda file: file is None)
 
 
 class Usage(Value):
@@ -96,6 +108,7 @@ class UserMessage:
 
     results: tuple[tuple[Call, Result], ...] = ()
     texts: tuple[str, ...] = ()
+    images: tuple[Image, ...] = ()  # attached pictures
 
 
 @dataclass(frozen=True, slots=True)

@@ -161,7 +161,7 @@ class Playback:
                 return failure is None or self.state.left.seconds <= 0
             case ev.Stopped(status="failed"):  # By a fault in the surroundings, such as a missing key.
                 return not (self.state.outcome.due_stop or failure)
-        return isinstance(event, ev.RunCut | ev.PolicyNoted | ev.Held | ev.SandboxLost)
+        return isinstance(event, ev.RunCut | ev.PolicyNoted | ev.Held | ev.SandboxLost | ev.AttachmentsShown)
 
     def _rules_changed_meanwhile(self) -> bool:
         """A reload during a call governs how its result is clipped, but is noted only after it."""

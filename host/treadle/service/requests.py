@@ -10,6 +10,7 @@ from treadle.config.parsing import NO_CONTROLS
 from treadle.core.budget.limits import Count, Dollars, Seconds
 from treadle.core.values import Json, Setting
 from treadle.errors import TooLarge
+from treadle.service.task_options import Attachments, Metadata, Schema
 
 MAX_PROMPT_BYTES = 1_000_000
 
@@ -51,6 +52,10 @@ class NewTask(_Request):
     agent: Name | None = None
     model: Name | None = None
     budget: Limits | None = None
+    workspace: AbsolutePath | None = Field(default=None, description="Under one of the agent's `workspaces`.")
+    result_schema: Schema | None = Field(default=None, alias="schema", description="On top of the agent's.")
+    metadata: Metadata | None = Field(default=None, description="Kept with the task. No model sees it.")
+    attachments: Attachments = ()
 
 
 class Resume(_Request):

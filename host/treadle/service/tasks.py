@@ -33,6 +33,7 @@ from treadle.runtime.effective_config import configured_path
 from treadle.runtime.feed import Feed
 from treadle.runtime.missing_config import needing_blanked_settings
 from treadle.runtime.schema_checks import check_apart
+from treadle.service.files import Files
 from treadle.service.instructions import Instructions
 from treadle.service.requests import Decision, NewTask, Resume, given
 from treadle.store.engine.database import Store, Tx
@@ -81,6 +82,7 @@ class Tasks:
         self._owner, self._models, self._feed = owner, models, feed
         self._pin = owner.id if foreground else None
         self.instructions = instructions
+        self.files = Files(config, store)
 
     async def submit(self, new: NewTask, delivery: str | None = None, origin: Origin | None = None) -> Json:
         """Returns once the task is durable. A repeated `delivery` from the same source gives the first task."""

@@ -15,6 +15,7 @@ from treadle.store.engine.database import Tx
 FINAL = ("done", "failed", "cancelled")  # An escalated task is kept for its person.
 OVER = f"status IN {FINAL}"
 EVENTS_A_BATCH = 2000
+EVENTS_A_PIECE = 50  # Deleting a piece of a file is about as much work as deleting these.
 ROWS_A_BATCH = 500
 CLONE_CURSOR = "pruned_clone/"
 
@@ -55,10 +56,14 @@ def candidates(tx: Tx, cutoff: float, after: int) -> tuple[list[list[OldTask]], 
     for root in roots:
         if family := _expired_family(tx, root["id"], cutoff):
             families.append(family)
-            events += sum(task.seq for task in family)
+            events += sum(task.seq + EVENTS_A_PIECE * _pieces(tx, task) for task in family)
         if events >= EVENTS_A_BATCH:
             return families, root["n"]
     return families, roots[-1]["n"] if roots else None
+
+
+def _pieces(tx: Tx, task: OldTask) -> int:
+    return int(tx.all("SELECT COUNT(*) AS n FROM file_pieces WHERE task_id = ?", task.id)[0]["n"])
 
 
 def delete(tx: Tx, roots: Sequence[str], cutoff: float) -> list[OldTask]:
@@ -68,6 +73,7 @@ def delete(tx: Tx, roots: Sequence[str], cutoff: float) -> list[OldTask]:
         tx.run("DELETE FROM events WHERE task = ?", task.n)
         tx.run("DELETE FROM approvals WHERE task_id = ?", task.id)
         tx.run("DELETE FROM sub_agents WHERE task_id = ?", task.id)
+        tx.run("DELETE FROM file_pieces WHERE task_id = ?", task.id)
         tx.run("DELETE FROM tasks WHERE n = ?", task.n)
         if task.updated_at < ledger.window_start(tx) * 60:  # Left open by a damaged journal.
             tx.run("DELETE FROM reservations WHERE task_id = ?", task.id)

@@ -156,7 +156,7 @@ def message_bound(message: Message) -> int:
         # Twice, because one wire format quotes the arguments a second time.
         calls = (2 * _spaced([call.id, call.name, call.arguments]) + FRAMING_TOKENS for call in message.calls)
         return _blocks([message.text]) + sum(calls)
-    images = sum(len(result.images) for _, result in message.results)
+    images = len(message.images) + sum(len(result.images) for _, result in message.results)
     results = (call.id + result.text for call, result in message.results)
     return _blocks(results) + _blocks(message.texts) + images * IMAGE_TOKENS
 

@@ -40,6 +40,9 @@ class TaskRow:
     need: str | None  # JSON: what a budget or cap lacks for it to go on
     unknown_writes: str | None  # JSON: the writes that may or may not have taken effect
     network: str | None  # JSON: the hosts that its commands reached, and more; see `network.NetworkUse`
+    attachments: str | None  # JSON, like the next; see `files.py`
+    files: str | None  # those that it has delivered
+    metadata: str | None  # JSON: its submitter's own
 
     model: str | None
     first_model: str | None  # set once it has fallen back

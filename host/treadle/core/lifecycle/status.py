@@ -8,7 +8,7 @@ from typing import assert_never
 
 from treadle.core import events as ev
 from treadle.core.budget.limits import Need
-from treadle.core.lifecycle import network
+from treadle.core.lifecycle import files, network
 from treadle.core.lifecycle.rows import TaskRow
 from treadle.core.state import State
 
@@ -16,7 +16,9 @@ from treadle.core.state import State
 def after(task: TaskRow, event: ev.Event, now: float) -> TaskRow:
     """The task's row once this event has happened."""
     match event.type:
-        case "task_created" | "run_cut":
+        case "task_created":
+            return _queued(files.after_creation(task, event), now)
+        case "run_cut":
             return _queued(task, now)
         case "run_started":
             return replace(task, status="running", hold="", reason=None, not_before=None, need=None)
@@ -35,6 +37,8 @@ def after(task: TaskRow, event: ev.Event, now: float) -> TaskRow:
 
         case "task_prepared":
             return replace(task, model=event.model.name)
+        case "tool_finished":
+            return files.with_delivery(task, event.result.delivered) if event.result.delivered else task
         case "fell_back":
             return _fell_back(task, event)
         case "model_replied" | "model_failed":
@@ -43,7 +47,8 @@ def after(task: TaskRow, event: ev.Event, now: float) -> TaskRow:
             return replace(task, network=network.after(network.use_of(task), event).model_dump_json())
 
         case (
-            "policy_noted" | "model_called" | "compacted" | "tool_started" | "tool_finished" | "approval_requested"
+            "policy_noted" | "model_called" | "compacted" | "tool_started" | "approval_requested"
+            | "attachments_shown"
             | "child_started" | "checked" | "command_started" | "command_finished" | "jobs_stopped" | "sandbox_lost"
         ):  # fmt: skip
             return task

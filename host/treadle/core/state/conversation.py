@@ -11,7 +11,7 @@ from treadle.core import events as ev
 from treadle.core import words
 from treadle.core.budget.limits import message_bound, prefix_bound
 from treadle.core.model import Prefix, Reply, Request
-from treadle.core.values import AssistantMessage, Call, Message, Result, ToolSpec, UserMessage
+from treadle.core.values import AssistantMessage, Call, Image, Message, Result, ToolSpec, UserMessage
 
 USUAL_DENSITY = 0.35  # tokens a byte, erring high
 FEWEST_BYTES_A_TOKEN = 2  # in ordinary words and code
@@ -42,6 +42,7 @@ class Conversation:
     calls: tuple[Call, ...] = ()  # of that reply
     results: dict[str, Result] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)  # words that wait for the next request
+    pictures: list[Image] = field(default_factory=list)  # and attached pictures that do
     used_ids: set[str] = field(default_factory=set)  # of calls, in this conversation and those before it
     outputs_numbered: int = 0  # each call before those of the last reply took a number, as did each clipped check
     summary: str | None = None  # the model's, which waits to open a fresh conversation
@@ -81,9 +82,10 @@ class Conversation:
         """Start again without a tool whose definition the provider refused."""
         self.restart(replace(self.prefix, tools=tuple(each for each in self.prefix.tools if each.name != tool)))
 
-    def add_note(self, text: str) -> None:
+    def add_note(self, text: str, pictures: tuple[Image, ...] = ()) -> None:
         """Words for the model, which go with the next request."""
         self.notes.append(text)
+        self.pictures += pictures
 
     def add_after_prompt(self, text: str) -> None:
         """Before the first request, whose first note is the prompt."""
@@ -133,7 +135,8 @@ class Conversation:
 
     def next_message(self, *extra: str) -> UserMessage:
         """The results that the last reply is owed, which must all be in, then the notes."""
-        return UserMessage(tuple((call, self.results[call.id]) for call in self.calls), (*self.notes, *extra))
+        results = tuple((call, self.results[call.id]) for call in self.calls)
+        return UserMessage(results, (*self.notes, *extra), tuple(self.pictures))
 
     def request(self, message: UserMessage, max_tokens: int, may_call: bool) -> Request:
         """The whole history and `message`, for a model."""
@@ -159,7 +162,7 @@ class Conversation:
         self.messages += (message, answer)
         self.calls, self.results = reply.calls, {}
         self.used_ids.update(call.id for call in reply.calls)
-        del self.notes[:notes_sent]
+        del self.notes[:notes_sent], self.pictures[: len(message.images)]
         self.replies.note(reply)
         self.new_bytes += message_bound(message)
         if reply.usage:

@@ -39,6 +39,8 @@ def apply(state: State, event: ev.Event) -> None:
             on_lifecycle.run_cut(state, event)
         case "task_prepared":
             on_lifecycle.task_prepared(state, event)
+        case "attachments_shown":
+            on_lifecycle.attachments_shown(state, event)
         case "policy_noted":
             state.policy = event.policy
         case "held":

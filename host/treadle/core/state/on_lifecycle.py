@@ -49,6 +49,12 @@ def task_prepared(state: State, event: ev.TaskPrepared) -> None:
         state.conversation.add_after_prompt(event.briefing)
 
 
+def attachments_shown(state: State, event: ev.AttachmentsShown) -> None:
+    """The words and the pictures go with the next request."""
+    state.attachments_shown = event
+    state.conversation.add_note(event.text, event.images)
+
+
 def held(state: State, event: ev.Held) -> None:
     """Back to the queue. A pause for the provider counts towards its outage."""
     state.status = "queued"

@@ -32,6 +32,7 @@ class State:
     prepared: ev.TaskPrepared | None = None  # the model, prompt and tools; None until the first run has gathered them
     tools: dict[str, ToolSpec] = field(default_factory=dict)  # all of `prepared`'s, by name
     policy: Policy | None = None  # the operator's rules, as last journalled
+    attachments_shown: ev.AttachmentsShown | None = None  # the latest
 
     conversation: Conversation = field(default_factory=Conversation)
     messages: Messages = field(default_factory=Messages)

@@ -110,6 +110,16 @@ MIGRATIONS = {
         CREATE TABLE written_folders (path TEXT PRIMARY KEY)
     """,
     "009_network": "ALTER TABLE tasks ADD COLUMN network TEXT",
+    # To SQLite, a column of any type holds bytes as they are.
+    "010_files_and_metadata": """
+        ALTER TABLE tasks ADD COLUMN attachments TEXT;
+        ALTER TABLE tasks ADD COLUMN files TEXT;
+        ALTER TABLE tasks ADD COLUMN metadata TEXT;
+        CREATE TABLE file_pieces (
+            task_id TEXT NOT NULL, file_id TEXT NOT NULL, start BIGINT NOT NULL, body BYTEA NOT NULL,
+            PRIMARY KEY (task_id, file_id, start)
+        )
+    """,
 }
 
 

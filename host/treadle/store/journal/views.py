@@ -12,10 +12,10 @@ from typing import TypeVar
 from treadle.core.budget.limits import Need
 from treadle.core.budget.need_wording import explain
 from treadle.core.budget.price import usd
-from treadle.core.lifecycle import network
+from treadle.core.lifecycle import files, network
 from treadle.core.lifecycle.rows import ApprovalRow, TaskRow
 from treadle.core.lifecycle.stopping import resume_hint
-from treadle.core.values import Json
+from treadle.core.values import Json, TaskFile
 from treadle.errors import NotFound, TreadleError
 from treadle.store.engine.database import Tx
 from treadle.store.journal.reading import bodies, tasks_where
@@ -53,9 +53,17 @@ def task_view(task: TaskRow) -> Json:
         "usage_estimated": task.estimated,
         "unknown_writes": _unknown_writes(task),
         "network": network.use_of(task).model_dump(mode="json", exclude={"unanswered"}) if task.network else None,
+        "attachments": files_view(files.attached(task)),
+        "files": files_view(files.delivered(task)),
+        "metadata": json.loads(task.metadata or "{}"),
         "budget": json.loads(task.budget),
         "events": task.seq,
     }
+
+
+def files_view(listed: list[TaskFile]) -> list[Json]:
+    """Attachments or delivered files, as the API and `--json` show them."""
+    return [file.model_dump() for file in listed]
 
 
 def _resume_hint(task: TaskRow) -> str | None:
