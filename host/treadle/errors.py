@@ -8,6 +8,18 @@ class TreadleError(Exception):
     exit_code = 2
 
 
+class Unauthorized(TreadleError):
+    """The token is missing, wrong or revoked."""
+
+    status = 401
+
+
+class Forbidden(TreadleError):
+    """The token is good, but its role or its agents do not reach this far."""
+
+    status = 403
+
+
 class NotFound(TreadleError):
     status = 404
 

@@ -20,12 +20,12 @@ IdempotencyKey = Annotated[str | None, Field(max_length=1000), FromHeader]
 ROUTES = Routes()
 
 
-@ROUTES.add("POST", "/tasks", Task, status=202)
+@ROUTES.add("POST", "/tasks", Task, status=202, needs="submit")
 async def submit(context: Context, new: NewTask, idempotency_key: IdempotencyKey = None) -> Json:
     return await context.tasks.submit(new, idempotency_key, context.origin)
 
 
-@ROUTES.add("GET", "/tasks", Page[Task])
+@ROUTES.add("GET", "/tasks", Page[Task], needs="read")
 async def list_tasks(
     context: Context,
     limit: Limit = 50,
@@ -39,12 +39,12 @@ async def list_tasks(
     return await context.tasks.page(limit, cursor, status, agent, trigger, parent, search)
 
 
-@ROUTES.add("GET", "/tasks/{task_id}", Task)
+@ROUTES.add("GET", "/tasks/{task_id}", Task, needs="read")
 async def show(context: Context, task_id: str) -> Json:
     return await context.tasks.show(task_id)
 
 
-@ROUTES.add("GET", "/tasks/{task_id}/events", media_type="application/jsonl")
+@ROUTES.add("GET", "/tasks/{task_id}/events", media_type="application/jsonl", needs="read")
 async def events(
     context: Context,
     task_id: str,
@@ -58,12 +58,12 @@ async def events(
     return context.tasks.events(task["id"], after, follow, live, whole, limit)
 
 
-@ROUTES.add("GET", "/tasks/{task_id}/accounting")
+@ROUTES.add("GET", "/tasks/{task_id}/accounting", needs="read")
 async def accounting(context: Context, task_id: str) -> Json:
     return await context.tasks.accounting(task_id)
 
 
-@ROUTES.add("GET", "/tasks/{task_id}/outputs/{output_id}", media_type="text/plain")
+@ROUTES.add("GET", "/tasks/{task_id}/outputs/{output_id}", media_type="text/plain", needs="read")
 async def output(context: Context, task_id: str, output_id: str) -> Path:
     return await context.tasks.output(task_id, output_id)
 
@@ -78,32 +78,32 @@ async def download(context: Context, task_id: str, file_id: str) -> Download:
     return await context.tasks.files.download(task_id, file_id)
 
 
-@ROUTES.add("POST", "/tasks/{task_id}/cancel", Task)
+@ROUTES.add("POST", "/tasks/{task_id}/cancel", Task, needs="steer")
 async def cancel(context: Context, task_id: str) -> Json:
     return await context.tasks.cancel(task_id)
 
 
-@ROUTES.add("POST", "/tasks/{task_id}/resume", Task)
+@ROUTES.add("POST", "/tasks/{task_id}/resume", Task, needs="steer")
 async def resume(context: Context, task_id: str, resume: Resume | None = None) -> Json:
     return await context.tasks.resume(task_id, resume or Resume())
 
 
-@ROUTES.add("GET", "/approvals", Page[Approval])
+@ROUTES.add("GET", "/approvals", Page[Approval], needs="read")
 async def approvals(context: Context, limit: Limit = 50, cursor: Cursor = None, task: Name | None = None) -> Json:
     return await context.tasks.approvals(limit, cursor, task)
 
 
-@ROUTES.add("GET", "/approvals/{approval_id}", Approval)
+@ROUTES.add("GET", "/approvals/{approval_id}", Approval, needs="read")
 async def approval(context: Context, approval_id: str) -> Json:
     return await context.tasks.approval(approval_id)
 
 
-@ROUTES.add("POST", "/approvals/{approval_id}", Approval)
+@ROUTES.add("POST", "/approvals/{approval_id}", Approval, needs="decide")
 async def decide(context: Context, approval_id: str, decision: Decision) -> Json:
     return await context.tasks.decide(approval_id, decision, context.caller)
 
 
-@ROUTES.add("GET", "/instructions", Page[PassedOver])
+@ROUTES.add("GET", "/instructions", Page[PassedOver], needs="read")
 async def instructions(context: Context, path: AbsolutePath) -> Json:
     return _one_page(await context.tasks.instructions.passed_over(path))
 
@@ -113,37 +113,37 @@ async def accept(context: Context, acceptance: Acceptance) -> Json:
     return await context.tasks.instructions.accept(acceptance.path, acceptance.version)
 
 
-@ROUTES.add("GET", "/status")
+@ROUTES.add("GET", "/status", needs="read")
 async def status(context: Context) -> Json:
     return await context.reports.status()
 
 
-@ROUTES.add("POST", "/explain")
+@ROUTES.add("POST", "/explain", needs="read")
 async def explain(context: Context, asked: Explain) -> Json:
     return await context.reports.explain(asked)
 
 
-@ROUTES.add("GET", "/spend")
+@ROUTES.add("GET", "/spend", needs="read")
 async def spend(context: Context, days: Annotated[int, Field(ge=1, le=3660)] = 7) -> Json:
     return await context.reports.spend(days)
 
 
-@ROUTES.add("GET", "/servers")
+@ROUTES.add("GET", "/servers", needs="read")
 async def servers(context: Context, agent: Name | None = None) -> Json:
     return _one_page(await context.reports.servers(agent))
 
 
-@ROUTES.add("GET", "/tools")
+@ROUTES.add("GET", "/tools", needs="read")
 async def tools(context: Context, agent: Name | None = None) -> Json:
     return _one_page(await context.reports.tools(agent))
 
 
-@ROUTES.add("GET", "/agents")
+@ROUTES.add("GET", "/agents", needs="read")
 async def agents(context: Context) -> Json:
     return _one_page(await context.reports.agents())
 
 
-@ROUTES.add("GET", "/triggers")
+@ROUTES.add("GET", "/triggers", needs="read")
 async def triggers(context: Context) -> Json:
     return _one_page(await context.reports.triggers() if context.reports.triggers else [])
 

@@ -13,6 +13,7 @@ from typing import Any, Literal, TypeVar, get_args, get_type_hints
 
 from pydantic import BaseModel
 
+from treadle.core.roles import OPERATOR, Grant, Power
 from treadle.errors import NotFound
 from treadle.service.reports import Reports
 from treadle.service.tasks import Origin, Tasks
@@ -29,6 +30,7 @@ class Context:
     reports: Reports
     caller: str  # as the journal names whoever decided an approval
     origin: Origin | None = None  # of the tasks that a foreground command submits; never set over HTTP
+    grant: Grant = OPERATOR
 
 
 class FromHeader:
@@ -48,6 +50,8 @@ class Route:
     status: int
     reply: type[BaseModel] | None  # the shape that /openapi.json gives for the answer
     media_type: str | None  # of an answer that is not JSON
+    needs: Power
+    by_agent: bool  # the handler itself keeps to `context.grant.agents`
 
     @property
     def name(self) -> str:
@@ -91,11 +95,17 @@ class Routes(list[Route]):
         *,
         status: int = 200,
         media_type: str | None = None,
+        needs: Power = "administer",
+        by_agent: bool = False,
     ) -> Callable[[Handler], Handler]:
-        """A decorator for the route's handler."""
+        """A decorator for the route's handler. A route that says nothing of access is for admins alone.
+
+        A token that is limited to agents is refused too, unless the path has a `{task_id}` or an `{approval_id}`,
+        which is looked up among its agents' before the handler runs, or the route is `by_agent`.
+        """
 
         def register(handler: Handler) -> Handler:
-            self.append(Route(method, path, handler, status, reply, media_type))
+            self.append(Route(method, path, handler, status, reply, media_type, needs, by_agent))
             return handler
 
         return register
