@@ -72,7 +72,7 @@ class Task(BaseModel):
     parent: str | None
     created_at: str
     updated_at: str
-    hold: str | None = Field(description="What keeps a queued task back: daily_usd, provider, config, delegate, key…")
+    hold: str | None = Field(description="Why a queued task waits: daily_usd, provider, config, delegate, wait, key…")
     held_until: str | None
     need: Need | None = Field(description="What the next step needs, when a budget or a daily cap has stopped it.")
     fell_back_from: str | None = Field(description="Its first model, while a fallback has taken that one's place.")
@@ -87,6 +87,20 @@ class Task(BaseModel):
     events: int
 
 
+class Question(BaseModel):
+    text: str
+    choices: list[str] = Field(description="Suggestions. Any text is an answer.")
+
+
+class Note(BaseModel):
+    agent: str
+    name: str
+    text: str
+    task_id: str | None = Field(description="The task that wrote it, unless a person did.")
+    by: str | None = Field(description="That person.")
+    updated_at: str
+
+
 class Approval(BaseModel):
     id: str
     task_id: str
@@ -95,6 +109,8 @@ class Approval(BaseModel):
     reason: str = Field(description="Which rule, hook or server asked.")
     preview: str = Field(description="The command, diff, request or question.")
     form: Json | None = Field(description="The JSON Schema of the answer that a server wants.")
+    question: Question | None = Field(description="What the agent asks. Answer it at /approvals/ID/answer.")
+    answer: str | None = Field(description="What a person answered to `question`.")
     created_at: str
     expires_at: str | None
     decision: str | None

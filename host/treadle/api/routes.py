@@ -6,12 +6,22 @@ from typing import Annotated
 
 from pydantic import Field
 
-from treadle.api.replies import Approval, File, Page, PassedOver, Task
+from treadle.api.replies import Approval, File, Note, Page, PassedOver, Task
 from treadle.api.routing import Context, FromHeader, Routes
 from treadle.core.events import Status
 from treadle.core.values import Json
 from treadle.service.files import Download
-from treadle.service.requests import AbsolutePath, Acceptance, Decision, Explain, Name, NewTask, Resume
+from treadle.service.requests import (
+    AbsolutePath,
+    Acceptance,
+    Answer,
+    Decision,
+    Explain,
+    Name,
+    NewTask,
+    NoteEdit,
+    Resume,
+)
 
 Limit = Annotated[int, Field(ge=1, le=1000)]
 Cursor = Annotated[int | None, Field(ge=0, le=2**53, description="The `next` of the page before.")]
@@ -101,6 +111,21 @@ async def approval(context: Context, approval_id: str) -> Json:
 @ROUTES.add("POST", "/approvals/{approval_id}", Approval, needs="decide")
 async def decide(context: Context, approval_id: str, decision: Decision) -> Json:
     return await context.tasks.decide(approval_id, decision, context.caller)
+
+
+@ROUTES.add("POST", "/approvals/{approval_id}/answer", Approval, needs="decide")
+async def answer(context: Context, approval_id: str, answer: Answer) -> Json:
+    return await context.tasks.answer(approval_id, answer, context.caller)
+
+
+@ROUTES.add("GET", "/memory", Page[Note], needs="read")
+async def memory(context: Context, limit: Limit = 50, cursor: Cursor = None, agent: Name | None = None) -> Json:
+    return await context.tasks.memory.page(agent, limit, cursor)
+
+
+@ROUTES.add("POST", "/memory", Note)
+async def edit_note(context: Context, edit: NoteEdit) -> Json:
+    return await context.tasks.memory.edit(edit, context.caller)
 
 
 @ROUTES.add("GET", "/instructions", Page[PassedOver], needs="read")

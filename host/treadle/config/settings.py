@@ -126,6 +126,8 @@ class Agent(Setting):
     env: dict[str, str] = Field(default={}, repr=False)
     delegate: Annotated[bool | tuple[str, ...], WrapValidator(_delegate)] = False  # all agents, or these
     deliver: bool = False
+    questions: bool | None = None  # whether it has `ask_user`; if unset, where a person can be expected
+    memory: bool = False
     queue: str | None = None
     budget: AgentBudget = Field(default_factory=AgentBudget)
     clip: Clip = Field(default_factory=Clip)

@@ -22,7 +22,7 @@ ENDED = ("done", "failed", "cancelled", "escalated")
 Purpose = Literal["step", "checkpoint", "compaction", "judge"]
 # Who answered a call. Only the first means that it ran; the last, that its preview showed that it could not succeed.
 Source = Literal["tool", "loop", "gate", "hook", "person", "preview"]
-HoldKind = Literal["daily_usd", "provider", "config", "delegate", "drain", "other"]
+HoldKind = Literal["daily_usd", "provider", "config", "delegate", "wait", "drain", "other"]
 Role = Literal["worker", "judge"]  # the model that does the task, or the one that judges it
 FallbackCause = Literal["outage", "no_credit", "model_gone", "refused"]  # the last is a fallback's first answer
 # Why a task is `escalated`. For the first five, the model is asked to write a checkpoint before it stops.
@@ -59,6 +59,7 @@ class TaskCreated(Happened):
     agent: str = "default"
     trigger: str | None = None
     foreground: bool = False  # started by `run` or `chat`, so no daemon takes it up unasked
+    at_terminal: bool = False  # and a person was there, who could be asked
     untrusted: bool = False  # strangers wrote part of the prompt
     key: str | None = None  # one running task for each key
     clone_of: str | None = None  # `workspace` is a clone of this repository
@@ -114,6 +115,7 @@ class TaskPrepared(Happened):
     judge: ModelInfo | None = None
     protected: dict[str, str] = {}  # path -> digest
     warnings: tuple[str, ...] = ()
+    last_note: int = 0  # the number of the agent's newest note, when `briefing` was written
 
     @property
     def judge_is_named(self) -> bool:
@@ -194,6 +196,14 @@ class Clipped(Value):
     digest: str
 
 
+class Note(Value):
+    """What `remember` keeps for the agent's later tasks."""
+
+    name: str
+    text: str  # empty to forget
+    replaces_up_to: int  # see `TaskPrepared.last_note`
+
+
 class ToolFinished(Happened):
     """A call has its result, whether it ran or was refused."""
 
@@ -203,6 +213,14 @@ class ToolFinished(Happened):
     result: Result  # as the model sees it
     source: Source = "tool"
     clipped: Clipped | None = None
+    note: Note | None = Field(default=None, exclude_if=lambda note: note is None)
+
+
+class Question(Value):
+    """What the model asks with `ask_user`."""
+
+    text: str
+    choices: tuple[str, ...] = ()  # suggestions; any text is an answer
 
 
 class ApprovalRequested(Happened):
@@ -219,18 +237,20 @@ class ApprovalRequested(Happened):
     basis: str | None = None  # see Preview.basis
     expires_at: float | None = None
     input: InputNeeded | None = None  # a server's question, not a gate's
+    question: Question | None = None  # the model's
 
 
 class ApprovalDecided(Happened):
-    """A person decided an open approval, or it expired."""
+    """A person decided an open approval, or it expired. A question is withdrawn when a message comes first."""
 
     type: Literal["approval_decided"] = "approval_decided"
     id: str
-    decision: Literal["approve", "deny", "expire"]
+    decision: Literal["approve", "deny", "expire", "withdrawn"]
     by: str
     reason: str | None = None
     always: bool = False  # for this tool, for the rest of this task
-    answer: Json | None = None
+    answer: Json | None = None  # to a server's form
+    text: str | None = None  # the answer to the model's question
 
 
 class ChildStarted(Happened):
@@ -251,6 +271,7 @@ class ChildEnded(Happened):
     tokens: int
     nano_usd: int
     seconds: float
+    wait_seconds: float = 0
     outcome_unknown: bool = False  # of one of its writes, so the parent stops for a person too
     unknown_writes: tuple[UnknownWrite, ...] = ()  # all of them, whether or not it stopped for one
 
@@ -368,6 +389,8 @@ class Held(Happened):
     reason: str | None  # what people read
     until: float | None
     need: Need | None = None  # under a daily cap
+    call_id: str | None = None  # of the `wait` that it is for
+    seconds: float | None = None  # that this lasts, unless a message ends it
 
     @model_validator(mode="before")
     @classmethod

@@ -15,6 +15,8 @@ MAX_OFFERED_TOOLS = 64
 MAX_OFFERED_BYTES = 60_000
 SEARCH_HITS = 8
 MAX_QUERY_CHARACTERS = 2000
+MAX_NOTE_NAME_CHARACTERS = 100
+MAX_NOTE_CHARACTERS = 4000
 
 
 def _tool(name: str, description: str, required: list[str], /, **properties: Json) -> ToolSpec:
@@ -53,6 +55,26 @@ GIVE_UP = _tool(
     # No pattern: llama.cpp refuses a request that holds one without anchors.
     reason={"type": "string", "minLength": 1, "description": "What is done, what is in the way, and what you need."},
 )
+ASK_USER = _tool(
+    "ask_user",
+    "Ask the user what only they can tell you, and get the answer. It may take hours.",
+    ["question"],
+    question={"type": "string", "maxLength": 4000},
+    choices={"type": "array", "items": {"type": "string", "maxLength": 200}, "maxItems": 20},
+)
+WAIT = _tool(
+    "wait",
+    "Sleep at no cost, to check on something later. A message ends it early.",
+    ["seconds"],
+    seconds={"type": "number"},
+)
+REMEMBER = _tool(
+    "remember",
+    "Keep a short note, which your later tasks are shown. It replaces the note of that name; empty text forgets it.",
+    ["name", "text"],
+    name={"type": "string", "maxLength": MAX_NOTE_NAME_CHARACTERS},
+    text={"type": "string", "maxLength": MAX_NOTE_CHARACTERS},
+).model_copy(update={"read_only": False})
 SEARCH_TOOLS = _tool(
     "search_tools",
     "Find further tools by keywords. Gives each one's name, description and schema, for use with call_tool.",
@@ -68,6 +90,10 @@ CALL_TOOL = _tool(
 )
 
 
+# The loop itself acts on a call of one of these, so none is a mere read, and none has a server.
+ACTED_ON_BY_LOOP = frozenset(tool.name for tool in (DELEGATE, GIVE_UP, ASK_USER, WAIT, REMEMBER))
+
+
 def is_giving_up(tool: ToolSpec | None) -> bool:
     """Whether a call of this tool stops the task."""
     return _is_the_real(GIVE_UP, tool)
@@ -76,6 +102,16 @@ def is_giving_up(tool: ToolSpec | None) -> bool:
 def is_delegating(tool: ToolSpec | None) -> bool:
     """Whether a call of this tool starts a child."""
     return _is_the_real(DELEGATE, tool)
+
+
+def is_parking(tool: ToolSpec | None) -> bool:
+    """Whether a call of this tool parks the task, until a time or an answer."""
+    return _is_the_real(WAIT, tool) or _is_the_real(ASK_USER, tool)
+
+
+def is_remembering(tool: ToolSpec | None) -> bool:
+    """Whether a call of this tool writes one of the agent's notes."""
+    return _is_the_real(REMEMBER, tool)
 
 
 def _is_the_real(own: ToolSpec, tool: ToolSpec | None) -> bool:

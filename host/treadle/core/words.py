@@ -34,6 +34,7 @@ CALL_NOT_RUN = "Not run: the task was stopped first."
 CALL_HELD_BACK = (
     "Not run: the user sent a message before this call began. Read it, and make the call again only if it still fits."
 )
+CALL_AFTER_QUESTION = "Not run: it followed your question. Make the call again if it still fits."
 NO_REASON_GIVEN = "The model gave up without saying why. The task's log shows how far it got."
 GAVE_UP = "The task stopped here, and a person was given your reason. They have now resumed it."
 CALL_UNKNOWN = (

@@ -10,7 +10,7 @@ from treadle.core import events as ev
 from treadle.core.budget.limits import Budget
 from treadle.core.gates.rules import Gates, Verdict
 from treadle.core.model import Model
-from treadle.core.own_tools import DELEGATE, GIVE_UP
+from treadle.core.own_tools import ACTED_ON_BY_LOOP
 from treadle.core.policy import Policy
 from treadle.core.state import State
 from treadle.core.tools import Answer, Outcome
@@ -116,8 +116,8 @@ class ScriptedWorld(RealWorld):
 
 
 def _inert(tool: ToolSpec) -> ToolSpec:
-    """With a remote name, `delegate` and `give_up` are plain tools, which start no child and stop nothing."""
-    return tool.model_copy(update={"remote_name": "recorded"}) if tool.name in (DELEGATE.name, GIVE_UP.name) else tool
+    """With a remote name, `delegate`, `wait` and their like are plain tools, which only give the recorded result."""
+    return tool.model_copy(update={"remote_name": "recorded"}) if tool.name in ACTED_ON_BY_LOOP else tool
 
 
 def _task(config: Config, recording: Recording, script: Script, model: str, usd: float | None) -> ev.TaskCreated:

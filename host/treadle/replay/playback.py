@@ -155,7 +155,7 @@ class Playback:
         """Whether the event came of the surroundings, so that the loop cannot be expected to produce it again."""
         failure = self.state.model_calls.failure
         match event:
-            case ev.Held(kind="delegate"):
+            case ev.Held(kind="delegate" | "wait"):
                 return False
             case ev.Held(kind="provider"):  # The loop's own answer to a failure, or else the provider's breaker.
                 return failure is None or self.state.left.seconds <= 0

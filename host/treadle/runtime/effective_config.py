@@ -41,6 +41,7 @@ class EffectiveConfig:
     policy: Policy
     hooks: tuple[AgentHook, ...]
     scope: Scope
+    agents: tuple[Agent, ...]  # its own and each above it, outermost first
 
 
 def effective_config_of(config: Config, places: Places, task: TaskCreated) -> EffectiveConfig:
@@ -82,7 +83,7 @@ def effective_config(
     )
     builtins = builtin_servers(config.settings, agents, confinement)
     scope = Scope(workspace, builtins, _server_names(config, agents, untrusted), confinement)
-    return EffectiveConfig(own, policy, _hooks(agents), scope)
+    return EffectiveConfig(own, policy, _hooks(agents), scope, tuple(agents))
 
 
 def _read_tokens(agent: Agent) -> int:

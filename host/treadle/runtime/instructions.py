@@ -28,6 +28,11 @@ DEFAULT = (
     "relative to your workspace. When it is done, reply with the result and call no tool. If it cannot be done, or "
     "you need an answer or a decision to go on, call give_up and say why: any other final reply reports it as done."
 )
+DEFAULT_WITH_QUESTIONS = (
+    "You are an agent working unattended. Use the tools to do the task; paths are relative to your workspace. When it "
+    "is done, reply with the result and call no tool. If you need an answer or a decision to go on, call ask_user. If "
+    "it cannot be done, call give_up and say why: any other final reply reports it as done."
+)
 MAX_GUIDE_BYTES = 32_000
 MAX_SKILLS = 100
 MAX_SKILL_FILES = 200  # that are looked at

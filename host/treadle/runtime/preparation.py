@@ -11,7 +11,7 @@ from treadle.core import events as ev
 from treadle.core.gates.rules import idle_rules
 from treadle.core.lifecycle.delegation import MAX_DEPTH
 from treadle.core.model import ModelInfo
-from treadle.core.own_tools import DELEGATE, GIVE_UP, READ_OUTPUT, READ_SKILL, split_offer
+from treadle.core.own_tools import ASK_USER, DELEGATE, GIVE_UP, READ_OUTPUT, READ_SKILL, REMEMBER, WAIT, split_offer
 from treadle.core.policy import Verify
 from treadle.core.values import ToolSpec
 from treadle.models.registry import Models
@@ -44,12 +44,13 @@ async def prepare(
     own = _own_tools(
         has_outputs=bool(offered or agent.delegate or verify), has_skills=bool(guide.skills), delegates=bool(delegates)
     )
-    system = instructions.system_prompt(agent.system, guide, catalog.instructions, deferred)
+    lasting = tuple(_tools_for_long_jobs(task, effective))
+    system = instructions.system_prompt(_system(agent, lasting), guide, catalog.instructions, deferred)
     return ev.TaskPrepared(
         model=model,
         system=system + _about_delegates(task.agent, delegates),
         effort=agent.effort,
-        tools=(*offered, *own),
+        tools=(*offered, *own, *lasting),
         deferred=deferred,
         verify=verify,
         judge=_judge(models, verify, model),
@@ -73,6 +74,28 @@ def _own_tools(*, has_outputs: bool, has_skills: bool, delegates: bool) -> Itera
     if delegates:
         yield DELEGATE
     yield GIVE_UP
+
+
+def _tools_for_long_jobs(task: ev.TaskCreated, effective: EffectiveConfig) -> Iterator[ToolSpec]:
+    if all(_may_ask(agent, task) for agent in effective.agents):
+        yield ASK_USER
+    if task.budget.wait_seconds:
+        yield WAIT
+    if effective.agent.memory:
+        yield REMEMBER
+
+
+def _may_ask(agent: Agent, task: ev.TaskCreated) -> bool:
+    """Unless the operator says otherwise, only where a person can be expected to answer."""
+    if agent.questions is not None:
+        return agent.questions
+    nobody_there = task.is_trial or (task.foreground and not task.at_terminal)
+    return agent.gates.default != "deny" and not nobody_there
+
+
+def _system(agent: Agent, tools: tuple[ToolSpec, ...]) -> str | None:
+    """None stands for the default, which says that nobody can be asked."""
+    return instructions.DEFAULT_WITH_QUESTIONS if agent.system is None and ASK_USER in tools else agent.system
 
 
 def _judge(models: Models, verify: Verify | None, own: ModelInfo) -> ModelInfo | None:

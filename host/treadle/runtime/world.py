@@ -22,8 +22,9 @@ from treadle.core.gates.admission import gate
 from treadle.core.gates.rules import Verdict
 from treadle.core.gates.typed_text import is_job_input, is_job_output
 from treadle.core.gates.validation import schema_refusal
+from treadle.core.memory import note_of
 from treadle.core.model import Model
-from treadle.core.own_tools import READ_OUTPUT, READ_SKILL
+from treadle.core.own_tools import READ_OUTPUT, READ_SKILL, REMEMBER
 from treadle.core.policy import Policy, Verify
 from treadle.core.tools import Answer, Outcome, Preview
 from treadle.core.values import Call, Json, Result, ToolSpec
@@ -31,7 +32,7 @@ from treadle.core.verify.schemas import answer_violations, violations
 from treadle.errors import TreadleError
 from treadle.models.registry import Models
 from treadle.places import Places
-from treadle.runtime import clones, hooks, instructions, previews, stand_ins, verifier
+from treadle.runtime import clones, hooks, instructions, memory, previews, stand_ins, verifier
 from treadle.runtime.acceptance.named import FS_WRITERS, granting
 from treadle.runtime.acceptance.review import Review, review
 from treadle.runtime.acceptance.windows import WriteWindows
@@ -156,7 +157,11 @@ class RealWorld:
             "briefing": briefing(self._task, prepared, self._effective, self._redact, own_shell),
             "warnings": (*prepared.warnings, *of_config),
         }
-        return prepared.model_copy(update=update)
+        prepared = prepared.model_copy(update=update)
+        if not self._effective.agent.memory:
+            return prepared
+        with_notes = partial(memory.with_notes, services.store, self._task.agent, prepared, self._redact)
+        return await self._patiently(with_notes)
 
     async def _review(self) -> Review:
         task, services = self._task, self._services
@@ -170,7 +175,7 @@ class RealWorld:
         await self._patiently(partial(self._services.windows.open, self._task.id, confinement))
 
     def _granting(self, tool: ToolSpec, call: Call) -> AbstractAsyncContextManager[None]:
-        if tool.read_only or tool.server == "shell":
+        if not _may_write_files(tool) or tool.server == "shell":
             return nullcontext()
         tools = FS_WRITERS if tool.name in FS_WRITERS else (tool.name,)
         named = named_instructions(self._effective.policy.gates, tools, self._task.workspace)
@@ -198,7 +203,7 @@ class RealWorld:
         return ev.Checked(check="schema", passed=not faults, detail=faults)
 
     async def screen(self, call: Call) -> list[Verdict]:
-        if not self._journal.state.tools[call.name].read_only:  # Before its intent, so a crash here loses no write.
+        if _may_write_files(self._journal.state.tools[call.name]):  # Before its intent, so a crash here loses no write.
             await self._about_to_write()
         await self._journal.confirm()
         return await hooks.before(self._services.config, self._services.places, self._effective, self._task, call)
@@ -224,7 +229,7 @@ class RealWorld:
         return gate(self._effective.policy, read, {"path": call.arguments["path"]}, self.resolve).decision == "allow"
 
     async def call(self, tool: ToolSpec, call: Call, answer: Answer | None) -> Outcome:
-        if not tool.read_only:
+        if _may_write_files(tool):
             await self._about_to_write()
         async with self._searches if tool.name in SEARCHES else nullcontext(), self._granting(tool, call):
             return await self._call(tool, call, answer)
@@ -237,6 +242,8 @@ class RealWorld:
             outcome = await self._read_output(call)
         elif tool.name == READ_SKILL.name:
             outcome = await self._read_skill(call)
+        elif tool.name == REMEMBER.name:
+            outcome = await self._remember(call)
         elif refusal := await self._stand_in_refusal(call):
             outcome = Result(text=refusal, is_error=True)
         else:  # The supervisor redacts all that a server sends.
@@ -278,6 +285,13 @@ class RealWorld:
         skill = await anyio.to_thread.run_sync(read, abandon_on_cancel=True)
         return Result(text=await redact_long(self._redact, skill.text), is_error=skill.is_error)
 
+    async def _remember(self, call: Call) -> Result:
+        assert self._journal.state.prepared
+        note, store = note_of(call, self._journal.state.prepared), self._services.store
+        return await self._patiently(
+            partial(memory.answer_remember, store, self._task.agent, self._effective.agent, note)
+        )
+
     async def keep(self, output_id: str, text: str) -> ev.Clipped:
         try:
             return await self._services.outputs.keep(self._task.id, output_id, text)
@@ -293,6 +307,11 @@ class RealWorld:
             verify, self._effective.scope.confinement, self._journal.state.prepared.protected, self._task.id
         )
         return checked.model_copy(update={"detail": await redact_long(self._redact, checked.detail)})
+
+
+def _may_write_files(tool: ToolSpec) -> bool:
+    """None of the loop's own tools does."""
+    return not tool.read_only and tool.server is not None
 
 
 def _unknown_delegates(agent: Agent, config: Config) -> list[str]:

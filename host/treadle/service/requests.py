@@ -7,12 +7,14 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, ConfigDict, Field, JsonValue
 
 from treadle.config.parsing import NO_CONTROLS
-from treadle.core.budget.limits import Count, Dollars, Seconds
+from treadle.core.budget.limits import Count, Dollars, Seconds, WaitSeconds
+from treadle.core.own_tools import MAX_NOTE_CHARACTERS, MAX_NOTE_NAME_CHARACTERS
 from treadle.core.values import Json, Setting
 from treadle.errors import TooLarge
 from treadle.service.task_options import Attachments, Metadata, Schema
 
 MAX_PROMPT_BYTES = 1_000_000
+MAX_ANSWER_CHARACTERS = 100_000
 
 
 def _prompt(text: str) -> str:
@@ -22,6 +24,12 @@ def _prompt(text: str) -> str:
         remedy = "Put long text in a file in the workspace."
         raise TooLarge(f"The prompt has {size:,} bytes, over the limit of {MAX_PROMPT_BYTES:,}. {remedy}")
     return text
+
+
+def _filled(text: str) -> str:
+    if not text.strip():
+        raise ValueError("it is empty")
+    return text.strip()
 
 
 Prompt = Annotated[str, Field(min_length=1), AfterValidator(_prompt)]
@@ -41,6 +49,7 @@ class Limits(_Request):
     usd: Dollars | None = None
     seconds: Seconds | None = None
     output_tokens: Count | None = None
+    wait_seconds: WaitSeconds | None = None
 
 
 def given(limits: Limits | None) -> Json:
@@ -69,6 +78,16 @@ class Decision(_Request):
     reason: Annotated[str, Field(max_length=4000)] | None = None
     always: bool = Field(default=False, description="Approve this tool for the rest of this task.")
     answer: dict[str, JsonValue] | None = Field(default=None, description="For an approval that has a form.")
+
+
+class Answer(_Request):
+    text: Annotated[str, Field(max_length=MAX_ANSWER_CHARACTERS), AfterValidator(_filled)]
+
+
+class NoteEdit(_Request):
+    agent: Name = "default"
+    name: Annotated[str, Field(max_length=MAX_NOTE_NAME_CHARACTERS), AfterValidator(_filled)]
+    text: str = Field(max_length=MAX_NOTE_CHARACTERS, description="Empty deletes the note.")
 
 
 class Acceptance(_Request):

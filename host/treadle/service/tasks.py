@@ -25,7 +25,7 @@ from treadle.core.lifecycle.rows import TaskRow
 from treadle.core.policy import Verify
 from treadle.core.values import Json
 from treadle.core.verify.schemas import is_quick, violations
-from treadle.errors import NotFound, TreadleError
+from treadle.errors import Conflict, NotFound, TreadleError
 from treadle.models.registry import Models
 from treadle.places import Places
 from treadle.runtime.caps import remember_trigger_caps
@@ -35,7 +35,8 @@ from treadle.runtime.missing_config import needing_blanked_settings
 from treadle.runtime.schema_checks import check_apart
 from treadle.service.files import Files
 from treadle.service.instructions import Instructions
-from treadle.service.requests import Decision, NewTask, Resume, given
+from treadle.service.memory import Memory
+from treadle.service.requests import Answer, Decision, NewTask, Resume, given
 from treadle.store.engine.database import Store, Tx
 from treadle.store.journal import control, views
 from treadle.store.journal.reading import Damaged, decode, folded
@@ -57,6 +58,7 @@ class Origin:
     key: str | None = None
     workspace: str | None = None  # over the agent's
     default_workspace: str | None = None  # where the agent names none
+    at_terminal: bool = False  # a person is there, who can be asked
     in_place: bool = False  # no clone, whatever the agent says
     allow: tuple[str, ...] = ()
     verify_command: str | None = None  # over the agent's command, keeping its other checks
@@ -82,6 +84,7 @@ class Tasks:
         self._owner, self._models, self._feed = owner, models, feed
         self._pin = owner.id if foreground else None
         self.instructions = instructions
+        self.memory = Memory(config, store)
         self.files = Files(config, store)
 
     async def submit(self, new: NewTask, delivery: str | None = None, origin: Origin | None = None) -> Json:
@@ -151,6 +154,20 @@ class Tasks:
         if approval["form"] and decided.decision == "approve" and not approval["decision"]:
             answer = await _filled_in(approval["form"], decided.answer or {})
             decided = decided.model_copy(update={"id": approval["id"], "answer": answer, "always": False})
+        elif approval["question"]:  # A program that approves whatever waits closes it, with no answer.
+            _refuse_form_answer(approval["id"], decision)
+            decided = decided.model_copy(update={"answer": None, "always": False})
+        return views.approval_view(await self._store.write(control.decide, decided))
+
+    async def answer(self, approval_id: str, answer: Answer, by: str) -> Json:
+        """Answer the model's question."""
+        await self._owner.reap(self._store)
+        approval = await self.approval(approval_id)
+        if not approval["question"]:
+            raise Conflict(f"Approval {approval['id']} is not a question from the agent. Approve it or deny it.")
+        decided = ev.ApprovalDecided(
+            id=approval["id"], decision="approve", by=by, text=self._config.redact(answer.text)
+        )
         return views.approval_view(await self._store.write(control.decide, decided))
 
     async def output(self, task_id: str, output_id: str) -> Path:
@@ -229,6 +246,7 @@ class Tasks:
             agent=name,
             model=new.model,
             foreground=self._pin is not None,
+            at_terminal=origin.at_terminal,
             trigger=origin.trigger,
             untrusted=origin.untrusted,
             key=origin.key,
@@ -273,6 +291,13 @@ def _take_streamed(live: deque[Json], seq: int) -> list[str]:
     while live and live[0]["after"] <= seq:
         lines.append(json.dumps(live.popleft()))
     return lines
+
+
+def _refuse_form_answer(question_id: str, decision: Decision) -> None:
+    """Or somebody's answer would be dropped in silence."""
+    if decision.answer:
+        how = f"Use `treadle answer`, or POST /v1/approvals/{question_id}/answer"
+        raise TreadleError(f"{question_id} is the agent's question, which has no form. {how}.")
 
 
 async def _filled_in(form: Json, given: Json) -> Json:

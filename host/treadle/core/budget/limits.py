@@ -18,6 +18,7 @@ from treadle.core.values import AssistantMessage, Message, Setting, Usage, Value
 Count = Annotated[int, Field(gt=0, le=10**12, strict=True)]
 Dollars = Annotated[float, Field(ge=0, le=10**6, strict=True)]
 Seconds = Annotated[float, Field(gt=0, le=10**8, strict=True)]
+WaitSeconds = Annotated[float, Field(ge=0, le=10**8, strict=True)]
 
 FLOOR_TOKENS = 512  # a reply of unknown size is not worth paying for with less room than this
 PREAMBLE_TOKENS = 1000  # providers add a hidden prompt about tool use
@@ -35,6 +36,7 @@ class Budget(Setting):
     usd: Dollars = 5.0
     seconds: Seconds = 3600
     output_tokens: Count = 16_000
+    wait_seconds: WaitSeconds = 604_800  # in all, for the `wait` tool
 
 
 @dataclass(slots=True)
@@ -45,6 +47,7 @@ class Tally:
     tokens: int = 0
     nano_usd: int = 0
     seconds: float = 0.0
+    wait_seconds: float = 0.0
 
     def left_of(self, budget: Budget) -> Tally:
         """What remains of the budget once this has been spent. It can be negative."""
@@ -53,6 +56,7 @@ class Tally:
             budget.tokens - self.tokens,
             nano(budget.usd) - self.nano_usd,
             budget.seconds - self.seconds,
+            budget.wait_seconds - self.wait_seconds,
         )
 
     def breaches(self, left: Tally) -> list[Limit]:

@@ -12,7 +12,7 @@ from treadle.core.gates.concerns import Concern
 from treadle.core.gates.rules import Resolve, Verdict, judge, strictest
 from treadle.core.gates.validation import fault_in
 from treadle.core.lifecycle.unknown_writes import fingerprint
-from treadle.core.own_tools import DELEGATE, GIVE_UP
+from treadle.core.own_tools import ACTED_ON_BY_LOOP, ASK_USER
 from treadle.core.policy import Policy
 from treadle.core.ports import World
 from treadle.core.state import State
@@ -25,6 +25,8 @@ Objection = ev.ToolFinished | ev.ApprovalRequested
 
 async def admit(state: State, world: World, call: Call) -> Objection | None:
     """None if the call may be sent now; else the refusal, or the question for a person."""
+    if _follows_a_question(state, call):
+        return refusal(call, words.CALL_AFTER_QUESTION, "loop")
     objection = None if _held_back(state, call) else await _objection(state, world, call)
     if _held_back(state, call):  # Asked again, since a message may have come while a hook ran.
         return refusal(call, words.CALL_HELD_BACK, "loop")
@@ -35,8 +37,18 @@ def _held_back(state: State, call: Call) -> bool:
     """A write waits for the model to read a person's message, unless a person has approved it since."""
     if not state.messages.come_before(call.id) or state.first_revision:
         return False
+    return _is_more_than_a_read(state, call)
+
+
+def _follows_a_question(state: State, call: Call) -> bool:
+    """The model chose it before it knew the answer. A second question may still be put."""
+    asked = state.parking.last_question
+    return asked in state.conversation.results and call.name != ASK_USER.name and _is_more_than_a_read(state, call)
+
+
+def _is_more_than_a_read(state: State, call: Call) -> bool:
     tool = state.tools.get(call.name)
-    return tool is not None and (not tool.read_only or tool.name in (DELEGATE.name, GIVE_UP.name))
+    return tool is not None and (not tool.read_only or tool.name in ACTED_ON_BY_LOOP)
 
 
 async def _objection(state: State, world: World, call: Call) -> Objection | None:

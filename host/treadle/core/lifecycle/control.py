@@ -42,13 +42,15 @@ class Refusal(Enum):
 class ApprovalRefusal(Enum):
     """Why an approval cannot be decided."""
 
-    CLOSED = "is closed: {approval.decision}{by}."
+    CLOSED = "is closed: {decision}{by}."
     EXPIRED = "has expired. The model may ask again."
 
     def explain(self, approval: ApprovalRow) -> str:
         """What became of it, for a person."""
+        decision = "answered" if approval.answer else approval.decision
         by = f" by {approval.decided_by}" if approval.decided_by else ""
-        return f"Approval {approval.id} {self.value.format(approval=approval, by=by)}"
+        noun = "Question" if approval.is_question else "Approval"
+        return f"{noun} {approval.id} {self.value.format(decision=decision, by=by)}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,6 +129,11 @@ def decide(approval: ApprovalRow, decided: ev.ApprovalDecided, now: float) -> ev
 def expire(approval: ApprovalRow) -> ev.ApprovalDecided:
     """Close an approval that nobody decided in time. Its call does not run."""
     return ev.ApprovalDecided(id=approval.id, decision="expire", by="treadle")
+
+
+def withdraw(question: ApprovalRow) -> ev.ApprovalDecided:
+    """Close a question, unanswered, so that its task wakes for a message."""
+    return ev.ApprovalDecided(id=question.id, decision="withdrawn", by="treadle")
 
 
 def cancels_its_children(task: TaskRow) -> bool:

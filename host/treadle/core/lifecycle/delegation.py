@@ -51,6 +51,7 @@ def report(child: State, stopped: ev.Stopped) -> ev.ChildEnded:
         tokens=child.spending.spent.tokens,
         nano_usd=child.spending.spent.nano_usd,
         seconds=child.spending.spent.seconds,
+        wait_seconds=child.spending.spent.wait_seconds,
         outcome_unknown=stopped.reason == "outcome_unknown",
         unknown_writes=tuple(child.writes.unknown),
     )
@@ -79,6 +80,7 @@ def _carve(state: State, shares: int) -> Budget | None:
         usd=usd(left.nano_usd // shares),
         seconds=left.seconds / shares,
         output_tokens=state.spending.budget.output_tokens,
+        wait_seconds=max(left.wait_seconds, 0),  # Not a share, since children wait side by side.
     )
 
 

@@ -5,6 +5,7 @@ A row follows from the task's events (see `status.py`), so that nobody need read
 
 from __future__ import annotations
 
+import json
 from dataclasses import dataclass
 from typing import Literal, cast
 
@@ -12,7 +13,7 @@ from treadle.core import events as ev
 
 # Why a queued task waits: the kind of its `Held` event, or "key" while another task has its key. Empty if it does not.
 Hold = Literal[ev.HoldKind, "key", ""]
-Decision = Literal["approve", "deny", "expire", "withdrawn"]  # the last, when its task ended first
+Decision = Literal["approve", "deny", "expire", "withdrawn"]  # the last, when its task ended or woke first
 
 
 @dataclass(frozen=True)  # With no slots, so that the store can compare two rows cheaply by `vars`.
@@ -82,3 +83,9 @@ class ApprovalRow:
     expires_at: float | None
     decision: Decision | None  # None while it is open
     decided_by: str | None
+    answer: str | None  # to a question
+
+    @property
+    def is_question(self) -> bool:
+        """Whether the model asks it, with `ask_user`."""
+        return json.loads(self.request).get("question") is not None

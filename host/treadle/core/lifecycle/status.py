@@ -125,7 +125,8 @@ def _resumed(task: TaskRow, resumed: ev.Resumed, now: float) -> TaskRow:
     task = replace(task, need=None, budget=resumed.budget.model_dump_json() if resumed.budget else task.budget)
     if task.has_ended and task.network:
         task = replace(task, network=network.resumed(network.use_of(task)).model_dump_json())
-    return task if task.status in ("running", "waiting") else _queued(task, now)
+    sleeps_on = task.hold == "wait" and not resumed.message
+    return task if sleeps_on or task.status in ("running", "waiting") else _queued(task, now)
 
 
 def _approval_decided(task: TaskRow, now: float) -> TaskRow:

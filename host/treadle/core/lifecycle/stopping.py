@@ -27,9 +27,15 @@ def forced_stop(state: State) -> ev.Stopped | None:
     if state.outcome.due_stop:
         return _as_event(state, state.outcome.due_stop)
     if state.approvals.open:
-        tools = ", ".join(request.tool for request in state.approvals.open.values())
-        return ev.Stopped(status="waiting", reason=f"approval of {tools}")
+        return ev.Stopped(status="waiting", reason=_waits_for(state))
     return None
+
+
+def _waits_for(state: State) -> str:
+    requests = state.approvals.open.values()
+    if any(request.question for request in requests):
+        return "question"
+    return f"approval of {', '.join(request.tool for request in requests)}"
 
 
 def _as_event(state: State, due: Escalate | Fail) -> ev.Stopped:

@@ -12,8 +12,19 @@ from treadle.core import words
 from treadle.core.clip import clip, fits, room_for_call
 from treadle.core.gates.admission import SHELL, admit
 from treadle.core.gates.approvals import servers_question
+from treadle.core.lifecycle import parking
 from treadle.core.lifecycle.delegation import delegate
-from treadle.core.own_tools import SEARCH_TOOLS, is_delegating, is_giving_up, real_call, search
+from treadle.core.memory import note_of
+from treadle.core.own_tools import (
+    SEARCH_TOOLS,
+    WAIT,
+    is_delegating,
+    is_giving_up,
+    is_parking,
+    is_remembering,
+    real_call,
+    search,
+)
 from treadle.core.ports import Journal, World
 from treadle.core.state import State
 from treadle.core.tools import InputNeeded, Lost, Outcome
@@ -30,6 +41,8 @@ async def run_calls(journal: Journal, world: World) -> None:
         await _finish(journal, world, reported, children.results[reported.id])
     elif children.running:
         await journal.decide(ev.Held(kind="delegate", reason="delegate", until=None))
+    elif after_parking := parking.result_of(journal.state, pending[0].id):
+        await _finish(journal, world, pending[0], after_parking)
     elif batch := await _admit_next(journal, world, pending):
         await _run_batch(journal, world, batch)
 
@@ -38,6 +51,8 @@ class _Kind(Enum):
     READ = auto()
     DELEGATION = auto()
     GIVING_UP = auto()
+    PARKING = auto()
+    NOTE = auto()  # stored together with its result, so it needs no intent
     WRITE = auto()  # as is a call of a tool that does not exist
 
 
@@ -47,6 +62,10 @@ def _kind_of(state: State, call: Call) -> _Kind:
         return _Kind.DELEGATION
     if is_giving_up(tool):
         return _Kind.GIVING_UP
+    if is_parking(tool):
+        return _Kind.PARKING
+    if is_remembering(tool):
+        return _Kind.NOTE
     return _Kind.READ if tool and tool.read_only else _Kind.WRITE
 
 
@@ -75,6 +94,8 @@ async def _run_batch(journal: Journal, world: World, batch: list[Call]) -> None:
     kind = _kind_of(journal.state, first)
     if kind is _Kind.DELEGATION:
         await delegate(journal, world, batch)
+    elif kind is _Kind.PARKING:
+        await _park(journal, world, first)
     elif kind is _Kind.WRITE:
         # The intent comes first, so that a crash leaves a trace and the write is never sent twice.
         if await journal.decide(ev.ToolStarted(call_id=first.id, tool=first.name)):
@@ -87,13 +108,20 @@ async def _run_batch(journal: Journal, world: World, batch: list[Call]) -> None:
                 group.start_soon(_run, journal, world, call)
 
 
+async def _park(journal: Journal, world: World, call: Call) -> None:
+    if call.name == WAIT.name:
+        await journal.decide(parking.begin_wait(journal.state, call))
+    else:
+        await journal.decide(parking.ask_user(journal.state, world.policy(), call))
+
+
 async def _run(journal: Journal, world: World, call: Call) -> None:
     state = journal.state
     tool = state.tools[call.name]
     match await _outcome(journal, world, tool, call):
         case InputNeeded() as needed:
             await journal.record(servers_question(state, world.policy(), call, needed))
-        case Lost(why) if tool.read_only:
+        case Lost(why) if tool.read_only or is_remembering(tool):
             await _finish(journal, world, call, Result(text=why, is_error=True))
         case Lost(why):
             text = f"{why}\nIt may have run, so check before you try it again."
@@ -125,4 +153,6 @@ async def _finish(journal: Journal, world: World, call: Call, result: Result) ->
     if not fits(result.text, room):
         kept = await world.keep(state.conversation.output_id(call.id), result.text)
         result = result.model_copy(update={"text": clip(result.text, room, kept)})
-    await journal.record(ev.ToolFinished(call_id=call.id, tool=call.name, result=result, clipped=kept))
+    remembers = is_remembering(state.tools.get(call.name)) and not result.is_error
+    note = note_of(call, state.prepared) if remembers else None
+    await journal.record(ev.ToolFinished(call_id=call.id, tool=call.name, result=result, clipped=kept, note=note))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from treadle.core import events as ev
 from treadle.core import words
 from treadle.core.model import Prefix
+from treadle.core.state import on_parking
 from treadle.core.state.on_calls import describe_write, skip_pending_calls
 from treadle.core.state.on_sandbox import tell_of_stopped_jobs
 from treadle.core.state.streaks import Streaks
@@ -23,6 +24,7 @@ def run_started(state: State, event: ev.RunStarted) -> None:
     """Running time counts from here."""
     state.status = "running"
     state.spending.start_run(event.at)
+    on_parking.run_started(state, event.at)
 
 
 def run_cut(state: State, event: ev.RunCut) -> None:
@@ -61,6 +63,8 @@ def held(state: State, event: ev.Held) -> None:
     state.model_calls.forget_failure()
     if event.kind == "provider" and event.until:
         state.streaks.outage.count_pause(max(0.0, event.until - event.at))
+    elif event.kind == "wait":
+        state.parking.fall_asleep(event)
 
 
 def resumed(state: State, event: ev.Resumed) -> None:
@@ -85,6 +89,7 @@ def stopped(state: State, event: ev.Stopped) -> None:
     state.status = event.status
     if event.status == "waiting":
         return
+    on_parking.stopped(state, event.at)
     had_cut_off_writes = _close_cut_off_writes(state)
     if had_cut_off_writes or event.status == "cancelled":
         skip_pending_calls(state, words.CALL_NOT_RUN)

@@ -31,6 +31,12 @@ class Spending:
             self.spent.seconds += elapsed
         return elapsed
 
+    def count_waiting(self, seconds: float, as_running_time: bool) -> None:
+        """Add what a `wait` lasted."""
+        self.spent.wait_seconds += seconds
+        if as_running_time:
+            self.spent.seconds += seconds
+
     def charge(self, charge: ev.Charge) -> None:
         """Add what one of the task's own model calls cost."""
         self.spent.steps += charge.steps
@@ -43,6 +49,7 @@ class Spending:
         self.spent.tokens += ended.tokens
         self.spent.nano_usd += ended.nano_usd
         self.spent.seconds += ended.seconds
+        self.spent.wait_seconds += ended.wait_seconds
 
     def change_budget(self, budget: Budget) -> None:
         """The limits are totals for the task's life, so what is spent still counts."""

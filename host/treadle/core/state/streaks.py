@@ -85,6 +85,11 @@ class Streaks:
         self.repeats = self.repeats + 1 if fingerprint in self.rounds else 0
         self.rounds.append(fingerprint)
 
+    def forget_rounds(self) -> None:
+        """Time has passed, so the same calls may now give something else."""
+        self.repeats = 0
+        self.rounds.clear()
+
     def note_any_reply(self) -> None:
         """A reply of any quality ends a run of crashes and an outage."""
         self.crashes = 0

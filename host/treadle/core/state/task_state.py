@@ -14,6 +14,7 @@ from treadle.core.state.conversation import Conversation
 from treadle.core.state.messages import Messages
 from treadle.core.state.model_calls import ModelCalls
 from treadle.core.state.outcome import Outcome
+from treadle.core.state.parking import Parking
 from treadle.core.state.progress import Progress
 from treadle.core.state.sandbox import Sandbox
 from treadle.core.state.spending import Spending
@@ -40,6 +41,7 @@ class State:
     writes: Writes = field(default_factory=Writes)
     approvals: Approvals = field(default_factory=Approvals)
     children: Children = field(default_factory=Children)
+    parking: Parking = field(default_factory=Parking)
     sandbox: Sandbox = field(default_factory=Sandbox)
     commands: Commands = field(default_factory=Commands)
     progress: Progress = field(default_factory=Progress)

@@ -120,6 +120,17 @@ MIGRATIONS = {
             PRIMARY KEY (task_id, file_id, start)
         )
     """,
+    # The two indexes keep sleeping tasks, which may be many, out of the counts of those that wait for something else.
+    "011_questions_and_notes": """
+        ALTER TABLE approvals ADD COLUMN answer TEXT;
+        CREATE TABLE notes (
+            n {serial}, agent TEXT NOT NULL, name TEXT NOT NULL, text TEXT NOT NULL,
+            task_id TEXT, edited_by TEXT, written_at DOUBLE PRECISION NOT NULL
+        );
+        CREATE INDEX notes_by_name ON notes (agent, name);
+        CREATE INDEX tasks_awake ON tasks (status, lane) WHERE status = 'queued' AND hold != 'wait';
+        CREATE INDEX tasks_under_cap ON tasks (status, hold) WHERE hold = 'daily_usd'
+    """,
 }
 
 

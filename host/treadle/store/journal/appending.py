@@ -14,7 +14,7 @@ from treadle.core import events as ev
 from treadle.core.lifecycle import control, recovery, status
 from treadle.core.lifecycle.rows import TaskRow
 from treadle.core.state import State
-from treadle.store import outbox
+from treadle.store import memory, outbox
 from treadle.store.budget import ledger
 from treadle.store.engine.database import Tx
 from treadle.store.journal.reading import children, state_or_damage, task_row
@@ -86,7 +86,10 @@ def _update_other_tables(tx: Tx, task: TaskRow, event: ev.Event) -> None:
             sql = "INSERT INTO approvals (id, task_id, request, created_at, expires_at) VALUES (?, ?, ?, ?, ?)"
             tx.run(sql, event.id, task.id, event.model_dump_json(), event.at, event.expires_at)
         case "approval_decided":
-            tx.run("UPDATE approvals SET decision = ?, decided_by = ? WHERE id = ?", event.decision, event.by, event.id)
+            sql = "UPDATE approvals SET decision = ?, decided_by = ?, answer = ? WHERE id = ?"
+            tx.run(sql, event.decision, event.by, status.column_text(event.text), event.id)
+        case "tool_finished" if event.note:
+            memory.remember(tx, task, event.note)
         case "child_started":
             create(tx, event.child, task.pinned, task.task_key)
 

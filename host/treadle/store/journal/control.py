@@ -14,6 +14,7 @@ from treadle.core.lifecycle.rows import ApprovalRow, TaskRow
 from treadle.core.values import Json
 from treadle.errors import Conflict
 from treadle.store.engine.database import Tx
+from treadle.store.journal import questions
 from treadle.store.journal.appending import append
 from treadle.store.journal.reading import children, state_of, state_or_damage, task_row
 from treadle.store.journal.views import find, find_approval
@@ -39,6 +40,7 @@ def resume(
         raise Conflict(events.explain(task))
     if message:
         _tell_descendants(tx, task, message)
+        events = [*questions.withdraw_open(tx, task), *events]
     append(tx, task, *events)
     if pin:
         _pin_family(tx, task, pin)
@@ -73,7 +75,7 @@ def expire(tx: Tx) -> None:
 def _tell_descendants(tx: Tx, parent: TaskRow, message: str) -> None:
     for child in children(tx, parent):
         if not child.has_ended:
-            append(tx, child, control.pass_on(message))
+            append(tx, child, *questions.withdraw_open(tx, child), control.pass_on(message))
             _tell_descendants(tx, child, message)
 
 

@@ -97,6 +97,8 @@ def approval_view(approval: ApprovalRow) -> Json:
         "task_id": approval.task_id,
         **{key: request[key] for key in ("tool", "arguments", "reason", "preview")},
         "form": request["input"] and request["input"]["form"],
+        "question": request.get("question"),
+        "answer": approval.answer,
         "created_at": timestamp(approval.created_at),
         "expires_at": timestamp(approval.expires_at),
         "decision": approval.decision,

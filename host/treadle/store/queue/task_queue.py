@@ -65,7 +65,7 @@ def submit(tx: Tx, task: ev.TaskCreated, delivery: str | None, limit: int, pinne
     if delivery and (first := delivered(tx, delivery)):
         return first
     source = f"{task.trigger or ''}/"  # "0" is the character after "/", so the range is this source's lanes
-    sql = "SELECT COUNT(*) AS n FROM tasks WHERE status = 'queued' AND lane >= ? AND lane < ?"
+    sql = "SELECT COUNT(*) AS n FROM tasks WHERE status = 'queued' AND hold != 'wait' AND lane >= ? AND lane < ?"
     if not pinned and tx.all(sql, source, source[:-1] + "0")[0]["n"] >= limit:
         raise Busy(f"The queue is full ({limit} tasks from this source). Try again later, or raise queue_limit.")
     create(tx, task, pinned)

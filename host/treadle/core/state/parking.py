@@ -1,0 +1,51 @@
+"""The calls that park a task, `wait` and `ask_user`, from when they begin until the model has their results."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from treadle.core import events as ev
+
+WakeCause = Literal["time", "message", "stop"]
+
+
+@dataclass(frozen=True, slots=True)
+class Sleep:
+    call_id: str
+    seconds: float
+    began_at: float
+
+
+@dataclass(frozen=True, slots=True)
+class Waking:
+    """How a `wait` ended."""
+
+    call_id: str
+    cause: WakeCause
+    seconds: float  # that it lasted
+    at: float
+
+
+@dataclass(slots=True)
+class Parking:
+    sleep: Sleep | None = None  # the `wait` that is under way
+    waking: Waking | None = None  # the end of the last one
+    last_question: str | None = None  # the id of the latest `ask_user` call that was put to a person
+
+    def fall_asleep(self, held: ev.Held) -> None:
+        assert held.call_id and held.seconds, "a wait without a call"
+        self.sleep = Sleep(held.call_id, held.seconds, held.at)
+
+    def wake(self, at: float, cause: WakeCause) -> Waking:
+        """The queue says when the time is up, and not `at`: the clock may have been set in between."""
+        sleep, self.sleep = self.sleep, None
+        assert sleep
+        passed = min(max(at - sleep.began_at, 0), sleep.seconds)
+        if cause == "time" or passed == sleep.seconds:
+            cause, passed = "time", sleep.seconds
+        self.waking = Waking(sleep.call_id, cause, passed, at)
+        return self.waking
+
+    def note_question(self, call_id: str) -> None:
+        self.last_question = call_id
