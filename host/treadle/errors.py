@@ -7,6 +7,11 @@ class TreadleError(Exception):
     status = 400
     exit_code = 2
 
+    def __init__(self, *message: object, plain: str | None = None) -> None:
+        """`plain` says the same to someone with no command line, where the message names a flag."""
+        super().__init__(*message)
+        self.plain = plain
+
 
 class Unauthorized(TreadleError):
     """The token is missing, wrong or revoked."""

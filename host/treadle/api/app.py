@@ -95,7 +95,8 @@ async def error_response(request: Request, error: Exception) -> Response:
         status, message, headers = error.status_code, f"{error.detail}. See /openapi.json.", dict(error.headers or {})
     else:
         status, message = getattr(error, "status", 500), str(error)
-    return JSONResponse({"error": message.encode(errors="replace").decode()}, status, headers)
+    plain = {"plain": error.plain} if isinstance(error, TreadleError) and error.plain not in (None, message) else {}
+    return JSONResponse({"error": message.encode(errors="replace").decode(), **plain}, status, headers)
 
 
 def _fault(request: Request, error: RequestValidationError) -> str:

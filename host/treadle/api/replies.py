@@ -13,6 +13,7 @@ T = TypeVar("T")
 
 class Error(BaseModel):
     error: str = Field(description="One line: the cause, and the remedy.")
+    plain: str | None = Field(default=None, description="The same, with no mention of a command-line flag.")
 
 
 class Page(BaseModel, Generic[T]):

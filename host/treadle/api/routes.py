@@ -94,8 +94,10 @@ async def cancel(context: Context, task_id: str) -> Json:
 
 
 @ROUTES.add("POST", "/tasks/{task_id}/resume", Task, needs="steer")
-async def resume(context: Context, task_id: str, resume: Resume | None = None) -> Json:
-    return await context.tasks.resume(task_id, resume or Resume())
+async def resume(
+    context: Context, task_id: str, resume: Resume | None = None, idempotency_key: IdempotencyKey = None
+) -> Json:
+    return await context.tasks.resume(task_id, resume or Resume(), idempotency_key)
 
 
 @ROUTES.add("GET", "/approvals", Page[Approval], needs="read")

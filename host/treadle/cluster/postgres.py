@@ -174,7 +174,7 @@ def _parse(url: str) -> dict[str, Any]:
 
 @lru_cache(maxsize=1024)
 def _dialect(sql: str) -> bytes:
-    sql = sql.replace("%", "%%").replace("LOWER(?)", 'LOWER(? COLLATE "C")')  # Folded as the columns are.
+    sql = sql.replace("%", "%%")
     return re.sub(r"('[^']*')|\?", lambda found: found[1] or "%s", sql).encode()
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from treadle.config.files import config_files, require_plain_name
+from treadle.config.key_lines import place_of
 from treadle.config.known_providers import KEY_VARIABLES
 from treadle.config.parsing import expanded, parse
 from treadle.config.rewrites import Rewrites
@@ -138,7 +139,8 @@ class ConfigFolder:
         with self.rewrites.reading(path) as written:
             table = expanded(written, path, self.environ, self._secrets)
             if misplaced := [key for key in table if key in Settings.model_fields.keys() - Agent.model_fields]:
-                raise TreadleError(f"{path}: {misplaced[0]} is not an agent's key. Move it to treadle.toml.")
+                place = place_of(path, misplaced[:1])
+                raise TreadleError(f"{place}: {misplaced[0]} is not an agent's key. Move it to treadle.toml.")
             _check_result_schema(parse(Agent, merged(inherited, table), path), path)
         return table
 

@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from treadle.config.key_lines import place_of
 from treadle.config.variables import VARIABLE, expand
 from treadle.errors import TreadleError
 
@@ -47,7 +48,7 @@ def expanded(table: dict[str, Any], path: Path, environ: Mapping[str, str], secr
         try:
             text = expand(written, environ)
         except TreadleError as error:
-            raise TreadleError(f"{path}: {'.'.join(keys)}: {error}.") from None
+            raise TreadleError(f"{place_of(path, keys)}: {'.'.join(keys)}: {error}.") from None
         secrets.update(_secrets_in(written, text, keys, environ))
         return text
 
@@ -85,7 +86,8 @@ def parse(model: type[M], table: dict[str, Any], where: Path | str) -> M:
         return model.model_validate(table)
     except ValidationError as error:
         errors = sorted(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
-        raise TreadleError(f"{where}: {explain(model, errors[0])}") from None
+        place = place_of(where, errors[0]["loc"]) if isinstance(where, Path) else where
+        raise TreadleError(f"{place}: {explain(model, errors[0])}") from None
 
 
 def explain(model: type[BaseModel], fault: ErrorDetails) -> str:

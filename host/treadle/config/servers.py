@@ -28,6 +28,7 @@ class LoadedServers:
     entries: dict[str, ServerEntry] = field(default_factory=dict)  # disabled and unusable ones too
     problems: list[str] = field(default_factory=list)
     secrets: set[str] = field(default_factory=set, repr=False)
+    file_faults: dict[str, str] = field(default_factory=dict)  # those `problems` that keep a file from loading, by path
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class DropIns:
 
     def load(self) -> LoadedServers:
         loaded = LoadedServers()
-        self._read_files(loaded.problems)
+        self._read_files(loaded.problems, loaded.file_faults)
         for path, (_, file) in self._good.items():
             if file.projects:
                 loaded.problems.append(f"{path}: servers under projects are not used; import the file in that folder.")
@@ -63,7 +64,7 @@ class DropIns:
         self._sources = {name: entry.source for name, entry in loaded.entries.items()}
         return loaded
 
-    def _read_files(self, problems: list[str]) -> None:
+    def _read_files(self, problems: list[str], file_faults: dict[str, str]) -> None:
         try:
             paths = config_files(self.folder, *SUFFIXES)
         except TreadleError as error:
@@ -77,6 +78,7 @@ class DropIns:
                 self._good[path] = last if last and last[0] == text else (text, parse_server_file(text, path))
             except TreadleError as error:
                 problems.append(f"{error} Its last good version stays in use." if last else str(error))
+                file_faults[well_formed(str(path))] = well_formed(problems[-1])
                 if last:
                     self._good[path] = last
 

@@ -81,6 +81,8 @@ class Result(Value):
     is_error: bool = False
     images: tuple[Image, ...] = ()
     outcome_unknown: bool = False  # nobody can tell whether the call took effect
+    # What a write or an edit changed in its file. The model is not shown it.
+    diff: str | None = Field(default=None, exclude_if=lambda diff: diff is None)
     sandbox: SandboxReport | None = Field(default=None, exclude_if=lambda report: report is None)
     delivered: TaskFile | None = Field(default=None, exclude_if=lambda file: file is None)
 

@@ -22,7 +22,7 @@ INCIDENTAL: dict[str, dict[str, Any]] = {
     "model_called": dict.fromkeys(("prompt_tokens", "max_tokens", "nano_usd", "counted", "squeezed"), True),
     "model_replied": {"charge": True},
     "model_failed": {"charge": True},
-    "tool_finished": {"clipped": {"path"}},
+    "tool_finished": {"clipped": {"path"}, "result": {"diff"}},
     "checked": {"clipped": {"path"}},
     "approval_requested": dict.fromkeys(("id", "reason", "concerns", "preview", "basis", "expires_at"), True),
     "child_started": {"child": {"at", "accepted_under", "not_to_repeat"}},

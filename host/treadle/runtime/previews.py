@@ -1,4 +1,4 @@
-"""What a person is shown of a call that waits for them: the command, the diff or the request, whole."""
+"""What a person is shown of a call: the command, the diff or the request, whole."""
 
 from __future__ import annotations
 
@@ -13,10 +13,14 @@ from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
 
+import anyio.to_thread
+
+from treadle.core.clip import head_and_tail
 from treadle.core.state.sandbox import Job
 from treadle.core.tools import Preview
 from treadle.core.values import Call, Json
 from treadle.errors import TreadleError
+from treadle.runtime.long_text import redact_long
 from treadle_servers import worker
 from treadle_servers.fs import near_match, write_back
 from treadle_servers.fs.workspace import Workspace
@@ -26,6 +30,8 @@ from treadle_servers.results import ToolError
 from treadle_servers.settings import Confinement
 
 MAX_DIFFED_BYTES = 300_000
+MAX_KEPT_DIFF_BYTES = 100_000
+SHORT_FILE_LINES = 300  # Whatever they hold, comparing this many takes a bounded moment.
 EDIT_OPTIONS: tuple[Json, ...] = ({}, {"replace_all": True}, {"replace_all": False}, {"replace_all": None})
 HUNK_HEADER = re.compile(r"^@@ .*$", re.MULTILINE)
 DIFF_LIMITS = worker.Limits(cpu_seconds=3, megabytes=512)
@@ -44,6 +50,19 @@ async def preview(call: Call, confinement: Confinement) -> Preview:
         return await worker.run(COARSE_LIMITS, _preview, call, confinement, _coarse_diff)
     except worker.OverLimit as error:
         raise TreadleError(f"Showing what {call.name} would change {error}. Resume the task to try again.") from None
+
+
+async def change_to_record(call: Call, confinement: Confinement, redact: Callable[[str], str]) -> str | None:
+    """The diff of a write or an edit that is about to be made, for the journal. Most need no worker."""
+    try:
+        shown = await anyio.to_thread.run_sync(_preview, call, confinement, _diff_if_short, abandon_on_cancel=True)
+    except _TooLong:
+        try:
+            shown = await preview(call, confinement)
+        except TreadleError:
+            return None  # The write was allowed, and does not depend on this.
+    text = await redact_long(redact, shown.text)
+    return head_and_tail(text, MAX_KEPT_DIFF_BYTES, "\\ The middle of this diff was too long to keep")
 
 
 def of_typing(call: Call, job: Job) -> Preview:
@@ -142,6 +161,16 @@ def _diff(differ: Differ, name: str, before: bytes, after: bytes) -> str:
 
 def _shortest_diff(name: str, before: list[str], after: list[str]) -> list[str]:
     return list(difflib.unified_diff(before, after, name, name, lineterm=""))
+
+
+class _TooLong(Exception):
+    """To be compared in the daemon's own process."""
+
+
+def _diff_if_short(name: str, before: list[str], after: list[str]) -> list[str]:
+    if before and max(len(before), len(after)) > SHORT_FILE_LINES:
+        raise _TooLong
+    return _shortest_diff(name, before, after)
 
 
 def _coarse_diff(name: str, before: list[str], after: list[str]) -> list[str]:

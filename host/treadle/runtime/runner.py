@@ -62,6 +62,7 @@ class Runner:
         """False if the task could not be claimed. Raises Unavailable if the store is away."""
         store = self._store
         why: Literal["crash", "shutdown"] = "shutdown"
+        journal: StoredJournal | None = None
         with anyio.CancelScope() as self._runs[claim]:
             try:
                 claimed, learned = await store.submit(
@@ -70,7 +71,8 @@ class Runner:
                 self._models.margins.recall(learned)
                 if claimed is None:
                     return False
-                await self._run(claim, *claimed)
+                journal = self._open_journal(claim, *claimed)
+                await self._run(claim, journal)
                 return True
             except Fenced:
                 log.warning("task %s was taken over; this run has stopped", claim.task_id)
@@ -82,7 +84,7 @@ class Runner:
                 why = "crash"
             finally:
                 del self._runs[claim]
-        await store.write(task_queue.cut_claimed, claim, why)
+        await store.write(task_queue.cut_claimed, claim, why, journal.unrecorded_seconds if journal else None)
         return True
 
     def cut(self, task_id: str | None = None) -> None:
@@ -91,7 +93,7 @@ class Runner:
             if task_id in (None, claim.task_id):
                 scope.cancel()
 
-    async def _run(self, claim: Claim, lines: list[str], last_trigger_usd: float | None) -> None:
+    def _open_journal(self, claim: Claim, lines: list[str], last_trigger_usd: float | None) -> StoredJournal:
         waits = 0
 
         async def wait_for_room() -> bool:
@@ -114,7 +116,10 @@ class Runner:
         journal.observe = observe
         journal.before_end = partial(self._end_writing, claim.task_id)
         journal.before_stopping = partial(self._close_window_unless_jobs_run, claim.task_id)
-        observe(journal.state, ev.RunStarted())
+        return journal
+
+    async def _run(self, claim: Claim, journal: StoredJournal) -> None:
+        journal.observe(journal.state, ev.RunStarted())
         try:
             async with self._sandboxes.during_run(journal.state):
                 await advance(journal, self.world_of(journal))

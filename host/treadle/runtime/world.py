@@ -232,7 +232,17 @@ class RealWorld:
         if _may_write_files(tool):
             await self._about_to_write()
         async with self._searches if tool.name in SEARCHES else nullcontext(), self._granting(tool, call):
-            return await self._call(tool, call, answer)
+            diff = await self._change_to_record(call)
+            outcome = await self._call(tool, call, answer)
+        if diff and isinstance(outcome, Result) and not outcome.is_error:
+            return outcome.model_copy(update={"diff": diff})
+        return outcome
+
+    async def _change_to_record(self, call: Call) -> str | None:
+        """Only of our own fs server is it known what a call does."""
+        if call.name not in FS_WRITERS or "fs" in self._config.servers.entries:
+            return None
+        return await previews.change_to_record(call, self._effective.scope.confinement, self._redact)
 
     async def _call(self, tool: ToolSpec, call: Call, answer: Answer | None) -> Outcome:
         services, effective = self._services, self._effective

@@ -5,29 +5,33 @@ from __future__ import annotations
 import os
 import time
 from collections import Counter, defaultdict
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
 from importlib.metadata import version
 
 import anyio
 
+from treadle.config.folder import Config
 from treadle.config.live import LiveConfig
 from treadle.core.budget.daily_caps import Cap
 from treadle.core.budget.price import nano, usd
 from treadle.core.gates.admission import gate
 from treadle.core.own_tools import DELEGATE, READ_OUTPUT
 from treadle.core.values import Json, ToolSpec
-from treadle.errors import NotFound
+from treadle.errors import NotFound, TreadleError
 from treadle.places import Places
 from treadle.runtime.effective_config import EffectiveConfig, configured_path, effective_config
 from treadle.runtime.world import resolve
+from treadle.service import problems
+from treadle.service.needs_you import needs_you
+from treadle.service.problems import Problem
 from treadle.service.requests import Explain
 from treadle.store.budget import ledger
 from treadle.store.engine import health
 from treadle.store.engine.database import Store
-from treadle.store.journal import views
-from treadle.store.queue import task_queue
+from treadle.store.journal import troubled, views
 from treadle.store.queue.owners import Owner
 from treadle.tools.supervisor import Supervisor
 from treadle_servers import sandbox
@@ -55,13 +59,12 @@ class Reports:
         """Why no task can be accepted or go on just now, such as a full disk."""
         return await health.store_problem(self._store, self._places.state)
 
-    async def status(self) -> Json:
+    async def status(self, agents: troubled.Agents = None) -> Json:
+        """With `agents`, only their tasks count towards what needs a person."""
         config = self._config.now
         await self._owner.reap(self._store)
         servers = self._supervisor.statuses(self._effective(None).scope) if "default" in config.agents else []
-        settings, troubles = config.settings, [await self.store_problem(), *(trouble() for trouble in self.troubles)]
-        lacking = await self._store.read(task_queue.lacking_config)
-        troubles += [f"{group.tasks} held for {group.reason}" for group in lacking]
+        settings, found = config.settings, await self._problems(servers, agents)
         return {
             "version": version("treadle"),
             "daemon": {"pid": os.getpid(), "started_at": views.timestamp(self._started)} if self._daemon else None,
@@ -75,20 +78,45 @@ class Reports:
             "sandbox": {"enabled": settings.sandbox.enabled, "problem": sandbox.problem()},
             "webhooks": settings.webhooks and settings.webhooks.listen,
             "dashboard": settings.dashboard and settings.dashboard.base_url,
-            "problems": [*config.problems, *filter(None, troubles)],
+            "problems": [problem.text for problem in found],
+            "needs_you": await self._store.read(needs_you, found, agents),
         }
+
+    async def _problems(self, servers: list[Json], agents: troubled.Agents) -> list[Problem]:
+        """`servers` are the default agent's."""
+        config = self._config.now
+        complaints = [await self.store_problem(), *(trouble() for trouble in self.troubles)]
+        return [
+            *problems.of_config(config),
+            *problems.of_daemon(complaints),
+            *await self._store.read(problems.of_queue, agents),
+            *problems.of_servers(config, [*servers, *self._servers_of_others(config)]),
+            *problems.of_triggers(config, await self.triggers() if self.triggers else []),
+            *problems.of_sandbox(config),
+        ]
+
+    def _servers_of_others(self, config: Config) -> Iterator[Json]:
+        """Another agent may use a server that the default one does not."""
+        by_choice = {agent.servers: name for name, agent in config.agents.items()}
+        if "default" in config.agents:
+            del by_choice[config.agents["default"].servers]
+        for name in by_choice.values():
+            with suppress(TreadleError):  # Its file has just gone.
+                yield from self._supervisor.statuses(self._effective(name).scope)
 
     async def spend(self, days: int = 7) -> Json:
         """The last 24 hours against each cap, and totals over `days` UTC days."""
         await self._owner.reap(self._store)
         config, today = self._config.now, ledger.minute_now() // ledger.WINDOW_MINUTES
         rows = await self._store.read(ledger.history, (today - days + 1) * ledger.WINDOW_MINUTES)
+        recent = await self._store.read(lambda tx: ledger.history(tx, ledger.window_start(tx)))
         ceiling = config.settings.budget.daily_usd
         caps = [Cap(nano(min(a.budget.daily_usd, ceiling)), agent=name) for name, a in config.agents.items()]
         caps += [Cap(nano(t.daily_usd), trigger=name) for name, t in config.triggers.items() if t.daily_usd is not None]
         return {
             **await self._standing(Cap(nano(ceiling))),
             "caps": [{"agent": cap.agent, "trigger": cap.trigger, **await self._standing(cap)} for cap in caps],
+            "last_24_hours": _totals(recent, "hour", lambda row: views.timestamp(row.hour * 3600)),
             "days": days,
             "by_day": _totals(rows, "day", lambda row: f"{datetime.fromtimestamp(row.hour * 3600, UTC):%Y-%m-%d}"),
             "by_hour": _totals(rows, "hour", lambda row: views.timestamp(row.hour * 3600)),
@@ -101,7 +129,8 @@ class Reports:
         scope = self._effective(agent).scope
         if not self._daemon:  # Nothing is running, so the only way to know is to try.
             await self._supervisor.catalog(scope)
-        return self._supervisor.statuses(scope)
+        faults = self._config.now.servers.file_faults
+        return [server | {"file_error": faults.get(server["source"])} for server in self._supervisor.statuses(scope)]
 
     async def tools(self, agent: str | None = None) -> list[Json]:
         """Each tool with its verdict for a call that no rule on arguments matches."""
@@ -147,7 +176,13 @@ class Reports:
     async def _standing(self, cap: Cap) -> Json:
         spent, reserved = await self._store.read(ledger.standing, cap)
         left = max(cap.nano_usd - spent - reserved, 0)
-        return {"daily_usd": usd(cap.nano_usd), "usd": usd(spent), "reserved_usd": usd(reserved), "left_usd": usd(left)}
+        return {
+            "daily_usd": usd(cap.nano_usd),
+            "usd": usd(spent),
+            "estimated_usd": usd(await self._store.read(ledger.estimated, cap) if spent else 0),
+            "reserved_usd": usd(reserved),
+            "left_usd": usd(left),
+        }
 
 
 def _totals(rows: list[ledger.HourlySpend], label: str, key: Callable[[ledger.HourlySpend], str | None]) -> list[Json]:

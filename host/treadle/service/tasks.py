@@ -18,6 +18,7 @@ import anyio.to_thread
 from treadle.config.folder import Config
 from treadle.config.live import LiveConfig
 from treadle.config.settings import Agent
+from treadle.core import clock
 from treadle.core import events as ev
 from treadle.core.budget.accounting import NO_ACCOUNTING, accounting
 from treadle.core.budget.limits import Budget
@@ -133,12 +134,16 @@ class Tasks:
         await self._owner.reap(self._store)
         return views.task_view(await self._store.write(control.cancel, task_id))
 
-    async def resume(self, task_id: str, resume: Resume) -> Json:
+    async def resume(self, task_id: str, resume: Resume, delivery: str | None = None) -> Json:
+        """A repeated `delivery` changes nothing, and gives the task as it now stands."""
         await self._owner.reap(self._store)
         message = resume.message and self._config.redact(resume.message)
-        return views.task_view(
-            await self._store.write(control.resume, task_id, message, given(resume.budget), self._pin, resume.run_again)
-        )
+
+        def change(tx: Tx) -> TaskRow:
+            return control.resume(tx, task_id, message, given(resume.budget), self._pin, resume.run_again)
+
+        key = _delivery_key(None, delivery) if delivery else None
+        return views.task_view(await self._store.write(control.once, task_id, key, change))
 
     async def approvals(self, limit: int = 50, cursor: int | None = None, task: str | None = None) -> Json:
         return await self._store.read(views.approvals, limit, cursor or 0, task)
@@ -313,7 +318,7 @@ def _accounting(lines: list[str]) -> Json:
         state = folded(events := decode(lines))
     except Damaged as error:
         return NO_ACCOUNTING | {"problem": str(error)}
-    return accounting(events) | {"warnings": list(state.prepared.warnings) if state.prepared else []}
+    return accounting(events, clock.now()) | {"warnings": list(state.prepared.warnings) if state.prepared else []}
 
 
 def _delivery_key(trigger: str | None, delivery: str) -> str:

@@ -11,9 +11,10 @@ from treadle.core.events import Status
 from treadle.store import cursors, instructions
 from treadle.store.budget import ledger
 from treadle.store.engine.database import Tx
+from treadle.store.journal.troubled import ANSWERS_TO_A_PERSON
 
-FINAL = ("done", "failed", "cancelled")  # An escalated task is kept for its person.
-OVER = f"status IN {FINAL}"
+# An escalated task is kept for its person, if it has one.
+OVER = f"(status IN ('done', 'failed', 'cancelled') OR status = 'escalated' AND NOT ({ANSWERS_TO_A_PERSON}))"
 EVENTS_A_BATCH = 2000
 EVENTS_A_PIECE = 50  # Deleting a piece of a file is about as much work as deleting these.
 ROWS_A_BATCH = 500
@@ -30,6 +31,7 @@ class OldTask:
     workspace: str
     updated_at: float
     status: Status
+    is_over: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,6 +76,7 @@ def delete(tx: Tx, roots: Sequence[str], cutoff: float) -> list[OldTask]:
         tx.run("DELETE FROM approvals WHERE task_id = ?", task.id)
         tx.run("DELETE FROM sub_agents WHERE task_id = ?", task.id)
         tx.run("DELETE FROM file_pieces WHERE task_id = ?", task.id)
+        tx.run("DELETE FROM task_words WHERE task = ?", task.n)
         tx.run("DELETE FROM tasks WHERE n = ?", task.n)
         if task.updated_at < ledger.window_start(tx) * 60:  # Left open by a damaged journal.
             tx.run("DELETE FROM reservations WHERE task_id = ?", task.id)
@@ -140,10 +143,10 @@ def _first_kept_minute(tx: Tx, cutoff: float) -> int:
 
 
 def _expired_family(tx: Tx, root: str, cutoff: float) -> list[OldTask]:
-    select = "SELECT n, id, seq, workspace, updated_at, status FROM tasks WHERE"
+    select = f"SELECT n, id, seq, workspace, updated_at, status, {OVER} AS is_over FROM tasks WHERE"
     family = tx.rows(OldTask, f"{select} id = ?", root)
     for task in family:  # It grows as it is walked.
-        if task.status not in FINAL or task.updated_at >= cutoff:
+        if not task.is_over or task.updated_at >= cutoff:
             return []
         family.extend(tx.rows(OldTask, f"{select} parent = ?", task.id))
     return family

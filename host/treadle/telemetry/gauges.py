@@ -19,6 +19,10 @@ def gauges(status: Json, spend: Json, pending_notices: int, healthy: bool) -> Co
     gauge("problems", "Faults that `treadle status` lists.").set(len(status["problems"]))
     gauge("notifications_pending", "Notices in the outbox.").set(pending_notices)
 
+    needs_you = gauge("needs_you", "What waits for a person, as `treadle status` counts it.", "kind")
+    for kind, count in status["needs_you"]["counts"].items():
+        needs_you.labels(kind).set(count)
+
     tasks = gauge("tasks", "Unfinished tasks.", "status")
     for name, count in status["tasks"].items():
         tasks.labels(name).set(count)

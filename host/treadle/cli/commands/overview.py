@@ -34,8 +34,25 @@ def _status(report: Json) -> Iterator[tuple[str, str | None]]:
     servers = report["servers"]
     yield "servers", " · ".join(f"{line(server['name'])} {coloured(server['status'])}" for server in servers)
     yield "sandbox", _sandbox(report["sandbox"])
-    failures = [f"server {server['name']}: {server['error']}" for server in servers if server["error"]]
-    yield from (("problem", style(line(problem), "red")) for problem in (*report["problems"], *failures))
+    if needs := report.get("needs_you"):  # A daemon of the first release does not say.
+        yield "needs you", _needs(needs["counts"])
+        yield from (_need(item) for item in needs["items"] if item["kind"] != "problem")
+    yield from (("problem", style(line(problem), "red")) for problem in report["problems"])
+
+
+def _needs(counts: dict[str, int]) -> str:
+    words = {
+        "approval": f"{counts['approval']:,} to approve or answer",
+        "escalated": f"{counts['escalated']:,} escalated",
+        "failed": f"{counts['failed']:,} failed in the last 24 hours",
+        "problem": count(counts["problem"], "problem"),
+    }
+    return " · ".join(style(text, "yellow") for kind, text in words.items() if counts[kind]) or "nothing"
+
+
+def _need(item: Json) -> tuple[str, str]:
+    about = f"{line(item['title'], 40)} · {line(item['detail'], 60)}"
+    return item["kind"], f"{item['approval_id'] or item['task_id']} {about}"
 
 
 def _daemon(report: Json) -> str:
@@ -100,4 +117,5 @@ def _row(row: Json, key: str) -> list[str]:
 def _standing(cap: Json) -> str:
     reserved = f" · {dollars(cap['reserved_usd'])} reserved" if cap["reserved_usd"] else ""
     used = f"{dollars(cap['usd'])} of {dollars(cap['daily_usd'])} in the last 24 hours"
-    return f"{used}{reserved} · {dollars(cap['left_usd'])} left"
+    estimated = f" ({dollars(cap['estimated_usd'])} of it estimated)" if cap.get("estimated_usd") else ""
+    return f"{used}{estimated}{reserved} · {dollars(cap['left_usd'])} left"

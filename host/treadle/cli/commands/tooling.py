@@ -31,7 +31,7 @@ def servers(context: click.Context, agent: str | None, verbose: bool, as_json: b
     if context.invoked_subcommand:
         return
     with _inspecting(context.obj) as client:
-        found, problems = client.get("servers", agent=agent)["items"], client.get("status")["problems"]
+        found, problems = client.get("servers", agent=agent)["items"], _mistakes(client.get("status"))
     if as_json:
         emit_json(found)
     else:
@@ -42,6 +42,16 @@ def servers(context: click.Context, agent: str | None, verbose: bool, as_json: b
                 emit("\n".join(["", style(line(server["name"]), bold=True), *details]))
     for problem in problems:
         say(warning(problem))
+
+
+def _mistakes(status: Json) -> list[str]:
+    """Those in the files that decide which servers there are. A server that is down has its own row."""
+    items = status.get("needs_you", {}).get("items", [])
+    return [
+        item["detail"]
+        for item in items
+        if item["about"] in ("settings", "agent") or (item["about"] == "server" and not item["name"])
+    ]
 
 
 def _row(server: Json) -> list[str]:

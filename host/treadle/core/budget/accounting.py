@@ -15,8 +15,8 @@ from treadle.core.values import Json, Message, UserMessage
 NO_ACCOUNTING: Json = {"cache_hit_rate": None, "tokens_by_kind": {}, "tokens_by_part": {}, "seconds": 0, "steps": []}
 
 
-def accounting(events: Sequence[ev.Event]) -> Json:
-    """The cache hit rate, and a whole journal's tokens by kind, by part of the prompt and by step."""
+def accounting(events: Sequence[ev.Event], now: float) -> Json:
+    """The running time, the cache hit rate, and a whole journal's tokens by kind, part of the prompt and step."""
     state, account = fold(events[:1]), _Account()
     for event in events[1:]:
         if isinstance(event, ev.ModelReplied | ev.ModelFailed) and event.charge.steps:
@@ -24,7 +24,8 @@ def accounting(events: Sequence[ev.Event]) -> Json:
         apply(state, event)
         if isinstance(event, ev.TaskPrepared | ev.Compacted) or _changes_worker(event):
             account.begin_conversation(state.conversation.prefix)
-    return account.as_json(state.spending.spent.seconds)
+    under_way = max(now - state.spending.last_event_at, 0) if state.status == "running" else 0
+    return account.as_json(state.spending.spent.seconds + under_way)
 
 
 class _Account:

@@ -18,6 +18,7 @@ from treadle.core.lifecycle.delegation import report
 from treadle.core.lifecycle.recovery import DamagedJournal
 from treadle.core.lifecycle.rows import ApprovalRow, TaskRow
 from treadle.core.lifecycle.stopping import cancelled
+from treadle.core.lifecycle.totals import BelowSpent, below_spent
 from treadle.core.state import State
 from treadle.core.values import Json, Result
 
@@ -29,14 +30,18 @@ class Refusal(Enum):
     CHILD_HAS_REPORTED = "was delegated and has reported back. Resume its parent, {task.parent}."
     TRIAL_IS_OVER = "was a trial of an eval or a replay. Run that again instead."
     BUDGET_IS_PARENTS = "spends a share of its parent's budget. Raise that instead: task {task.parent}."
-    NEEDS_MESSAGE = "is done. Give a message (--message) to add a turn."
-    NEEDS_BUDGET = "has used its budget. Give a new total for {task.reason} ({flag})."
-    NOTHING_TO_RUN_AGAIN = "has no setup or finish of unknown outcome to run again. Leave out --run-again."
+    NEEDS_MESSAGE = "is done. Give a message{flag} to add a turn."
+    NEEDS_BUDGET = "has used its budget. Give a new total for {task.reason}{flag}."
+    NOTHING_TO_RUN_AGAIN = "has no setup or finish of unknown outcome to run again.{flag}"
 
-    def explain(self, task: TaskRow) -> str:
-        """The cause and the remedy, in a sentence or two."""
-        flag = next((flag for limit, flag in FLAGS.items() if limit == task.escalated_for), "")
-        return f"Task {task.id} {self.value.format(task=task, flag=flag)}"
+    def explain(self, task: TaskRow, flags: bool = True) -> str:
+        """The cause and the remedy, in a sentence or two. Without `flags`, for someone who has no command line."""
+        flag = {
+            Refusal.NEEDS_MESSAGE: " (--message)",
+            Refusal.NEEDS_BUDGET: f" ({FLAGS.get(task.escalated_for or '')})",
+            Refusal.NOTHING_TO_RUN_AGAIN: " Leave out --run-again.",
+        }.get(self)
+        return f"Task {task.id} {self.value.format(task=task, flag=flag if flags else '')}"
 
 
 class ApprovalRefusal(Enum):
@@ -79,9 +84,10 @@ def cancel(task: TaskRow, read_state: Callable[[], State | DamagedJournal]) -> l
     return [ev.CancelRequested(), stopped]
 
 
-def resume(task: TaskRow, asked: Resume, read_state: Callable[[], State]) -> list[ev.Event] | Refusal:
+def resume(task: TaskRow, asked: Resume, read_state: Callable[[], State]) -> list[ev.Event] | Refusal | BelowSpent:
     """Queue a task that has ended, or give a message or a new budget to one that has not."""
-    if refusal := _why_not_this_task(task, asked) or _what_is_lacking(task, asked):
+    obstacle = _why_not_this_task(task, asked) or _what_is_lacking(task, asked)
+    if refusal := obstacle or below_spent(task, asked.limits, read_state):
         return refusal
     if asked.run_again and not (task.has_ended and read_state().commands.in_doubt):
         return Refusal.NOTHING_TO_RUN_AGAIN

@@ -26,14 +26,15 @@ class DamagedJournal:
     why: str
 
 
-def cut_run(state: State, cause: Cause) -> list[ev.Event]:
+def cut_run(state: State, cause: Cause, elapsed: float | None = None) -> list[ev.Event]:
     """End a run that reached no stop of its own. The task goes back to the queue, unless it was being cancelled.
 
+    `elapsed` is the running time since its last event, which only a runner that outlived the cut can know.
     It may change `state`, so pass one that was folded for this.
     """
     if not state.outcome.cancelling:
-        return [ev.RunCut(why=cause), *settle_reservation_after_crash(state)]
-    events = [ev.RunCut(why="cancel"), *settle_reservation_after_crash(state)]
+        return [ev.RunCut(why=cause, elapsed=elapsed), *settle_reservation_after_crash(state)]
+    events = [ev.RunCut(why="cancel", elapsed=elapsed), *settle_reservation_after_crash(state)]
     for event in events:
         apply(state, event)  # So that the stop names the writes that were cut off.
     return [*events, cancelled(state)]

@@ -41,7 +41,9 @@ def after(task: TaskRow, event: ev.Event, now: float) -> TaskRow:
             return files.with_delivery(task, event.result.delivered) if event.result.delivered else task
         case "fell_back":
             return _fell_back(task, event)
-        case "model_replied" | "model_failed":
+        case "model_replied":
+            return _charged(replace(task, outage=None) if task.outage else task, event.charge)
+        case "model_failed":
             return _charged(task, event.charge)
         case "host_reached" | "host_refused" | "network_write_started" | "network_write_ended":
             return replace(task, network=network.after(network.use_of(task), event).model_dump_json())
@@ -100,6 +102,8 @@ def _queued(task: TaskRow, now: float) -> TaskRow:
 
 def _held(task: TaskRow, held: ev.Held) -> TaskRow:
     queued = _queued(task, held.at)  # The event's own time, since the clock may have stepped before it was stored.
+    if held.kind == "provider":
+        queued = replace(queued, outage=(column_text(held.reason) or "").removeprefix("provider: "))
     return replace(
         queued, hold=held.kind, reason=column_text(held.reason), not_before=held.until, need=_json(held.need)
     )
@@ -117,6 +121,7 @@ def _stopped(task: TaskRow, stopped: ev.Stopped) -> TaskRow:
         not_before=None,
         owner=None,
         cancelling=False,
+        outage=None,
     )
 
 
@@ -143,7 +148,7 @@ def _child_ended(task: TaskRow, ended: ev.ChildEnded, now: float) -> TaskRow:
 def _fell_back(task: TaskRow, fell_back: ev.FellBack) -> TaskRow:
     if fell_back.role != "worker":
         return task
-    return replace(task, model=fell_back.model.name, first_model=task.first_model or fell_back.previous)
+    return replace(task, model=fell_back.model.name, first_model=task.first_model or fell_back.previous, outage=None)
 
 
 def _charged(task: TaskRow, charge: ev.Charge) -> TaskRow:

@@ -30,6 +30,7 @@ def run_started(state: State, event: ev.RunStarted) -> None:
 def run_cut(state: State, event: ev.RunCut) -> None:
     """Back to the queue. Any write that was in flight is now of unknown outcome."""
     state.status = "queued"
+    state.spending.spent.seconds += event.elapsed or 0
     if event.why == "crash":
         state.streaks.count_crash()
     _cut_off_writes(state)

@@ -50,6 +50,13 @@ def standing(tx: Tx, cap: Cap) -> tuple[int, int]:
     return int(row["spent"] or 0), int(row["reserved"] or 0)
 
 
+def estimated(tx: Tx, cap: Cap) -> int:
+    """How much of the window's spend was charged as reserved. A sub-agent's shows under the outermost agent alone."""
+    sql = "SELECT SUM(estimated_nano_usd) AS n FROM ledger WHERE minute >= ? AND ? IN ('', agent)"
+    [row] = tx.all(f"{sql} AND ? IN ('', trigger_name)", window_start(tx), cap.agent or "", cap.trigger or "")
+    return int(row["n"] or 0)
+
+
 def _spend(tx: Tx, cap: Cap) -> tuple[str, tuple[object, ...]]:
     """The query for the spend that counts against the cap, by the minute."""
     since = window_start(tx) if cap.since_minute is None else cap.since_minute

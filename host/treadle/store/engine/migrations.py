@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from treadle.core import clock
 from treadle.errors import Unavailable
+from treadle.store import search
 from treadle.store.engine.database import Connection
 
 # {serial} is the dialect's ever-rising integer primary key.
@@ -131,7 +132,19 @@ MIGRATIONS = {
         CREATE INDEX tasks_awake ON tasks (status, lane) WHERE status = 'queued' AND hold != 'wait';
         CREATE INDEX tasks_under_cap ON tasks (status, hold) WHERE hold = 'daily_usd'
     """,
+    "012_troubles_and_search": """
+        ALTER TABLE tasks ADD COLUMN outage TEXT;
+        UPDATE tasks SET outage = REPLACE(reason, 'provider: ', '') WHERE hold = 'provider';
+        CREATE INDEX tasks_in_outage ON tasks (model) WHERE outage IS NOT NULL;
+        CREATE INDEX tasks_failed ON tasks (status, updated_at)
+            WHERE status = 'failed' AND parent IS NULL AND is_trial = 0;
+        CREATE INDEX tasks_escalated ON tasks (status, updated_at)
+            WHERE status = 'escalated' AND parent IS NULL AND is_trial = 0;
+        CREATE TABLE task_words (task BIGINT PRIMARY KEY, words TEXT NOT NULL)
+    """,
 }
+# What SQL alone cannot fill in, done straight after the migration of the same name.
+BACKFILLS = {"012_troubles_and_search": search.add_all}
 
 
 def outstanding(connection: Connection, where: str) -> list[str]:
@@ -150,4 +163,6 @@ def migrate(connection: Connection, names: list[str], serial: str) -> None:
     for name in names:
         for statement in MIGRATIONS[name].format(serial=serial).split(";"):
             connection.execute(statement)
+        if name in BACKFILLS:
+            BACKFILLS[name](connection)
         connection.execute("INSERT INTO migrations VALUES (?, ?)", (name, clock.now()))

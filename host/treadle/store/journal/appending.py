@@ -14,7 +14,7 @@ from treadle.core import events as ev
 from treadle.core.lifecycle import control, recovery, status
 from treadle.core.lifecycle.rows import TaskRow
 from treadle.core.state import State
-from treadle.store import memory, outbox
+from treadle.store import memory, outbox, search
 from treadle.store.budget import ledger
 from treadle.store.engine.database import Tx
 from treadle.store.journal.reading import children, state_or_damage, task_row
@@ -64,7 +64,9 @@ def create(tx: Tx, task: ev.TaskCreated, pinned: str | None, parents_key: str | 
     }
     tx.run(f"INSERT INTO tasks ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})", *columns.values())
     ledger.note_sub_agents(tx, task)
-    append(tx, task_row(tx, task.id), task)
+    row = task_row(tx, task.id)
+    search.add(tx, row.n, row.id, row.prompt)
+    append(tx, row, task)
 
 
 def state_or_fail(tx: Tx, task: TaskRow) -> State | None:

@@ -5,12 +5,14 @@ What each means, and when it is refused, is in `core/lifecycle/control.py`. A re
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 
 from treadle.core import clock
 from treadle.core import events as ev
 from treadle.core.lifecycle import control
 from treadle.core.lifecycle.rows import ApprovalRow, TaskRow
+from treadle.core.lifecycle.totals import BelowSpent
 from treadle.core.values import Json
 from treadle.errors import Conflict
 from treadle.store.engine.database import Tx
@@ -37,6 +39,8 @@ def resume(
     task = find(tx, prefix)
     events = control.resume(task, control.Resume(message, limits, run_again), partial(state_of, tx, task))
     if isinstance(events, control.Refusal):
+        raise Conflict(events.explain(task), plain=events.explain(task, flags=False))
+    if isinstance(events, BelowSpent):
         raise Conflict(events.explain(task))
     if message:
         _tell_descendants(tx, task, message)
@@ -46,6 +50,18 @@ def resume(
         _pin_family(tx, task, pin)
         tx.changed[task.id] = task_row(tx, task.id).status
     return task_row(tx, task.id)
+
+
+def once(tx: Tx, prefix: str, delivery: str | None, change: Callable[[Tx], TaskRow]) -> TaskRow:
+    """Make a change to a task, unless it has had one with this delivery id. One that was refused does not count."""
+    if delivery is None:
+        return change(tx)
+    task = find(tx, prefix)
+    delivery = f"task:{task.id}{delivery}"  # No trigger has such a name.
+    if tx.one("SELECT 1 FROM deliveries WHERE delivery = ?", delivery):
+        return task
+    tx.run("INSERT INTO deliveries VALUES (?, ?, ?)", delivery, task.id, clock.now())
+    return change(tx)
 
 
 def decide(tx: Tx, decided: ev.ApprovalDecided) -> ApprovalRow:

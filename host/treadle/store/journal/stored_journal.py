@@ -78,6 +78,11 @@ class StoredJournal:
         self._last_event_at = clock.monotonic()
         self._one_at_a_time = asyncio.Lock()
 
+    @property
+    def unrecorded_seconds(self) -> float:
+        """The running time since the last event."""
+        return round(clock.monotonic() - self._last_event_at, 6)
+
     async def record(self, event: ev.Event) -> None:
         """Append something that has happened."""
         await self._append(_Append([event], is_decision=False, flush=not self._only_reads(event)))
@@ -160,7 +165,7 @@ class StoredJournal:
 
     def _timed(self, events: Sequence[ev.Event]) -> list[ev.Event]:
         """The running time since the last event goes to the first of these."""
-        elapsed = round(clock.monotonic() - self._last_event_at, 6)
+        elapsed = self.unrecorded_seconds
         return [event.model_copy(update={"elapsed": 0.0 if index else elapsed}) for index, event in enumerate(events)]
 
     def _log_outage(self, error: Unavailable) -> None:

@@ -19,6 +19,8 @@ from treadle.core.values import Json, TaskFile
 from treadle.errors import NotFound, TreadleError
 from treadle.store.engine.database import Tx
 from treadle.store.journal.reading import bodies, tasks_where
+from treadle.store.journal.troubled import ANSWERS_TO_A_PERSON
+from treadle.store.search import matching
 
 T = TypeVar("T")
 
@@ -135,10 +137,12 @@ def tasks(tx: Tx, /, limit: int, before: int | None = None, search: str | None =
     tests: dict[str, object] = {f"{column} = ?": value for column, value in equal.items() if value}
     if before:
         tests["n < ?"] = before
+    conditions, values = list(tests), list(tests.values())
     if search:
-        tests["LOWER(id || ' ' || prompt) LIKE LOWER(?) ESCAPE '!'"] = "%" + re.sub("[%_!]", r"!\g<0>", search) + "%"
-    where = " AND ".join(tests) or "1 = 1"
-    rows = tasks_where(tx, f"{where} ORDER BY n DESC LIMIT ?", *tests.values(), limit + 1)
+        condition, patterns = matching(search)
+        conditions, values = [*conditions, condition], [*values, *patterns]
+    where = " AND ".join(conditions) or "1 = 1"
+    rows = tasks_where(tx, f"{where} ORDER BY n DESC LIMIT ?", *values, limit + 1)
     return {"items": [*map(task_view, rows[:limit])], "next": str(rows[limit - 1].n) if rows[limit:] else None}
 
 
@@ -158,6 +162,7 @@ def journal_page(tx: Tx, prefix: str, after: int, limit: int) -> tuple[TaskRow, 
 
 
 def unfinished_counts(tx: Tx) -> dict[str, int]:
-    """How many tasks have each status that is not final."""
-    sql = "SELECT COUNT(*) AS n FROM tasks WHERE status = ?"
-    return {status: tx.all(sql, status)[0]["n"] for status in ("queued", "running", "waiting", "escalated")}
+    """How many tasks have each status that is not final. An escalation that nobody can resume is final."""
+    sql = "SELECT COUNT(*) AS n FROM tasks WHERE status ="
+    counts = {status: tx.all(f"{sql} ?", status)[0]["n"] for status in ("queued", "running", "waiting")}
+    return counts | {"escalated": tx.all(f"{sql} 'escalated' AND {ANSWERS_TO_A_PERSON}")[0]["n"]}

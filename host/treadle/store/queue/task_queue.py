@@ -115,10 +115,10 @@ def claim(tx: Tx, wanted: Claim, owner: str) -> bool:
     return True
 
 
-def cut_claimed(tx: Tx, claimed: Claim, cause: recovery.Cause) -> None:
+def cut_claimed(tx: Tx, claimed: Claim, cause: recovery.Cause, elapsed: float | None = None) -> None:
     """End a run that did not reach a stop of its own. Does nothing if the claim has been lost."""
     if claimed.holds(task := task_row(tx, claimed.task_id)):
-        _cut(tx, task, cause)
+        _cut(tx, task, cause, elapsed)
 
 
 def release(tx: Tx, owner: str, cause: recovery.Cause) -> None:
@@ -164,9 +164,9 @@ def wake_lacking(tx: Tx, group: ConfigWait, pinned: str | None = None) -> None:
     tx.run(sql, pinned or "", group.reason, group.payer)
 
 
-def _cut(tx: Tx, task: TaskRow, cause: recovery.Cause) -> None:
+def _cut(tx: Tx, task: TaskRow, cause: recovery.Cause, elapsed: float | None = None) -> None:
     if state := state_or_fail(tx, task):
-        append(tx, task, *recovery.cut_run(state, cause))
+        append(tx, task, *recovery.cut_run(state, cause, elapsed))
 
 
 def _interrupt(tx: Tx, task: TaskRow, cause: recovery.Cause) -> None:

@@ -1,0 +1,97 @@
+"""What is wrong with the host itself, as opposed to one task: its config, servers, triggers, providers and caps."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from treadle.config.folder import Config
+from treadle.core.values import Json
+from treadle.store.engine.database import Tx
+from treadle.store.journal import troubled
+from treadle.store.journal.views import need_view
+from treadle.store.queue import task_queue
+from treadle_servers import sandbox
+
+About = Literal["settings", "agent", "server", "trigger", "provider", "cap", "held", "sandbox", "daemon"]
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    about: About
+    name: str | None  # of the agent, server, trigger or model, where it is about one
+    title: str
+    detail: str  # the cause, and any remedy
+    needs_title: bool = True  # False if the detail names its own subject, as a file's fault does
+
+    @property
+    def text(self) -> str:
+        """In one piece, for `status.problems`."""
+        return f"{self.title}: {self.detail}" if self.needs_title else self.detail
+
+
+def of_config(config: Config) -> Iterator[Problem]:
+    """The files that do not load, whether or not an earlier version of each is in use."""
+    for name, fault in config.faults.items():
+        if name:
+            yield Problem("agent", name, f"Agent {name} has a mistake in its file", fault, needs_title=False)
+        else:
+            yield Problem("settings", None, "The config has a mistake", fault, needs_title=False)
+    for fault in config.servers.problems:
+        yield Problem("server", None, "A server's file has a mistake", fault, needs_title=False)
+    for name, fault in config.trigger_faults.items():
+        title = f"Trigger {name} has a mistake in its file" if name else "The triggers cannot be read"
+        yield Problem("trigger", name or None, title, fault, needs_title=False)
+
+
+def of_servers(config: Config, statuses: Iterable[Json]) -> Iterator[Problem]:
+    """Those that have failed, but for a mistake in the file, which `of_config` tells of."""
+    mistaken = {name for name, entry in config.servers.entries.items() if entry.error}
+    errors = {server["name"]: server["error"] for server in statuses if server["status"] == "failed"}
+    for name in sorted(errors.keys() - mistaken):
+        yield Problem("server", name, f"Server {name} is down", errors[name] or "it gave no reason")
+
+
+def of_triggers(config: Config, triggers: Iterable[Json]) -> Iterator[Problem]:
+    """Those that load, and yet start no tasks."""
+    for trigger in triggers:
+        name = trigger["name"]
+        if trigger["error"] and name not in config.trigger_faults:
+            yield Problem("trigger", name, f"Trigger {name} is failing", trigger["error"])
+        if trigger.get("paused"):
+            why = "Too many of its tasks in a row did not end done. It starts no more until it is resumed."
+            yield Problem("trigger", name, f"Trigger {name} is paused", why)
+
+
+def of_sandbox(config: Config) -> Iterator[Problem]:
+    if any(agent.sandbox.enabled for agent in config.agents.values()) and (why := sandbox.problem()):
+        yield Problem("sandbox", None, "No sandbox, so every command asks first", why)
+
+
+def of_daemon(complaints: Iterable[str | None]) -> Iterator[Problem]:
+    """From the store, the notifier and the cluster."""
+    for complaint in filter(None, complaints):
+        yield Problem("daemon", None, "The daemon reports a problem", complaint, needs_title=False)
+
+
+def of_queue(tx: Tx, agents: troubled.Agents) -> list[Problem]:
+    """Why queued tasks are getting nowhere. Waiting for a timer, a key or a sub-agent is no problem."""
+    found = [
+        Problem("provider", down.model, f"The provider of {down.model} is failing {_tasks(down.tasks)}", down.message)
+        for down in troubled.outages(tx, agents)
+    ]
+    for group in task_queue.lacking_config(tx):
+        if agents is None or group.payer in agents:
+            title, detail = f"Missing config holds back {_tasks(group.tasks)}", f"{group.tasks} held for {group.reason}"
+            found.append(Problem("held", None, title, detail, needs_title=False))
+    capped = troubled.held_by_a_cap(tx, agents)
+    if capped.first:
+        need = need_view(capped.first[0].need)
+        detail = f"{_tasks(capped.total)} held. {need['text'] if need else 'Raise daily_usd, or wait.'}"
+        found.append(Problem("cap", None, "A daily cap is holding tasks back", detail))
+    return found
+
+
+def _tasks(count: int) -> str:
+    return f"{count:,} task{'' if count == 1 else 's'}"
