@@ -54,6 +54,11 @@ class Places:
     def clones(self) -> Path:
         return self.data / "clones"
 
+    @property
+    def attachments(self) -> Path:
+        """Copies for tasks to read, in a folder for each. The store has the originals."""
+        return self.state / "attachments"
+
     def make_state(self) -> None:
         try:
             self.state.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -24,6 +24,7 @@ class Reach:
     aliases: dict[Path, str] = field(default_factory=dict)  # The links through which readable folders were named.
     hidden_links: dict[Path, str] = field(default_factory=dict)
     skills: tuple[Path, ...] = ()  # Readable, even inside a hidden folder.
+    attachments: tuple[Path, ...] = ()  # The same.
 
     @classmethod
     def of(cls, confinement: Confinement) -> "Reach":
@@ -45,6 +46,9 @@ class Reach:
             aliases=aliases | _links_of([*more_writable, *more_readable]),
             hidden_links=_links_of(secret),
         )
+        if confinement.attachments:
+            folder = follow(Path(confinement.attachments))[0]
+            reach = replace(reach, readable=(*reach.readable, folder), attachments=(folder,))
         return reach._with_skills(Path(confinement.skills)) if confinement.skills else reach
 
     def _with_skills(self, folder: Path) -> "Reach":
@@ -57,6 +61,11 @@ class Reach:
         )
         return replace(self, readable=(*self.readable, *skills), skills=skills)
 
+    @property
+    def shown_read_only(self) -> tuple[Path, ...]:
+        """The folders that can be read and never changed, whatever folder they are in."""
+        return (*self.skills, *self.attachments)
+
     def with_writable(self, folder: Path) -> "Reach":
         return replace(self, writable=(*self.writable, folder), readable=(*self.readable, folder))
 
@@ -64,11 +73,11 @@ class Reach:
         hiding = [path for path in self.hidden if under(real, [path])]
         if under(real, [self.workspace]):
             hiding = [path for path in hiding if path not in self.workspace.parents]
-        skills = [folder for folder in self.skills if under(real, [folder])]
-        return any(not any(under(folder, [path]) for folder in skills) for path in hiding)
+        shown = [folder for folder in self.shown_read_only if under(real, [folder])]
+        return any(not any(under(folder, [path]) for folder in shown) for path in hiding)
 
     def may_change(self, real: Path) -> bool:
-        return under(real, self.writable) and not self.hides(real) and not under(real, self.skills)
+        return under(real, self.writable) and not self.hides(real) and not under(real, self.shown_read_only)
 
 
 def _granted(folders: list[Followed], covered: Sequence[Path], changeable: Sequence[Path]) -> list[Followed]:

@@ -53,6 +53,7 @@ class Confinement(_Settings):
     scratch_mb: int = 0  # For a sandbox's /tmp and home together, which are in memory. 0 is half of `memory_mb`.
     env: dict[str, str] = field(default_factory=dict, hash=False)  # For commands, so the model can read these.
     skills: str = ""  # A folder of skills, absolute. It can be read, even inside a hidden folder.
+    attachments: str = ""  # The same, for the folder of the task's attachments.
     hosts: tuple[str, ...] = ()  # With any, commands reach these through a proxy, and `network` does not apply.
     proxy: ProxySettings = ProxySettings()
 

@@ -9,7 +9,7 @@ import anthropic
 import httpx2
 
 from treadle.core.model import Prefix, Request
-from treadle.core.values import AssistantMessage, Call, Json, Message, Result
+from treadle.core.values import AssistantMessage, Call, Image, Json, Message, Result
 from treadle.errors import TreadleError
 from treadle.models.adapter import BROKEN, ODD_SHAPES, Adapter
 from treadle.models.anthropic_draft import AnthropicDraft, tool_use, tool_use_id
@@ -91,7 +91,8 @@ def _opening(prefix: Prefix) -> bytes:
 
 def _encoded(message: Message) -> bytes:
     if not isinstance(message, AssistantMessage):
-        role, content = "user", [_result(*pair) for pair in message.results] + _texts(*message.texts)
+        results = [_result(*pair) for pair in message.results]
+        role, content = "user", results + _images(message.images) + _texts(*message.texts)
     elif message.native and isinstance(message.native.get("content"), list):  # not another format's
         role, content = "assistant", message.native["content"]
     else:
@@ -103,8 +104,12 @@ def _texts(*texts: str) -> list[Json]:
     return [{"type": "text", "text": text} for text in texts if text.strip()]
 
 
+def _images(images: tuple[Image, ...]) -> list[Json]:
+    return [{"type": "image", "source": {"type": "base64", **image.model_dump()}} for image in images]
+
+
 def _result(call: Call, result: Result) -> Json:
-    images = [{"type": "image", "source": {"type": "base64", **image.model_dump()}} for image in result.images]
+    images = _images(result.images)
     content = [*(_texts(result.text) or _texts(NO_WORDS)), *images] if images else result.text
     block: Json = {"type": "tool_result", "tool_use_id": tool_use_id(call), "content": content}
     return block | {"is_error": True} if result.is_error else block

@@ -96,7 +96,7 @@ class OpenAIModel(Adapter):
             for call, result in message.results
         ]
         # A tool's turn holds only text, so its images follow in the user's.
-        content = _user_content(message, _image_parts(message) if sees_images else [])
+        content = _user_content(message, sees_images)
         if content or not turns:
             turns.append({"role": "user", "content": content or NO_WORDS})
         return turns
@@ -143,8 +143,18 @@ def result_text(result: Result, *, sees_images: bool) -> str:
     """A tool's result in words, for either of OpenAI's formats."""
     text = ERROR_PREFIX + result.text if result.is_error else result.text
     if result.images and not sees_images:
-        return f"{text}\n[{len(result.images)} image(s) left out: this model cannot see them]"
+        return f"{text}\n{_left_out(result.images)}"
     return text
+
+
+def user_words(message: UserMessage, *, sees_images: bool) -> str:
+    """A message's own words, for either of OpenAI's formats."""
+    unseen = [_left_out(message.images)] if message.images and not sees_images else []
+    return "\n\n".join(text for text in (*message.texts, *unseen) if text.strip())
+
+
+def _left_out(images: tuple[Image, ...]) -> str:
+    return f"[{len(images)} image(s) left out: this model cannot see them]"
 
 
 def data_url(image: Image) -> str:
@@ -152,17 +162,18 @@ def data_url(image: Image) -> str:
 
 
 def _image_parts(message: UserMessage) -> list[Json]:
-    """The images in a message's results, each call's under a line that names it."""
+    """The images in a message's results and those attached to it, under lines that say whose they are."""
+    groups = [(f"From {call.name} (call {call.id}):", result.images) for call, result in message.results]
     parts: list[Json] = []
-    for call, result in message.results:
-        if result.images:
-            parts.append({"type": "text", "text": f"From {call.name} (call {call.id}):"})
-            parts += [{"type": "image_url", "image_url": {"url": data_url(image)}} for image in result.images]
+    for heading, images in (*groups, ("Attached:", message.images)):
+        if images:
+            parts.append({"type": "text", "text": heading})
+            parts += [{"type": "image_url", "image_url": {"url": data_url(image)}} for image in images]
     return parts
 
 
-def _user_content(message: UserMessage, images: list[Json]) -> str | list[Json]:
-    words = "\n\n".join(text for text in message.texts if text.strip())
+def _user_content(message: UserMessage, sees_images: bool) -> str | list[Json]:
+    words, images = user_words(message, sees_images=sees_images), _image_parts(message) if sees_images else []
     if images and words:
         return [*images, {"type": "text", "text": words}]
     return images or words

@@ -9,12 +9,12 @@ from functools import partial
 import openai
 
 from treadle.core.model import ModelInfo, Prefix, Request
-from treadle.core.values import AssistantMessage, Call, Json, Message, Result, UserMessage
+from treadle.core.values import AssistantMessage, Call, Image, Json, Message, Result, UserMessage
 from treadle.models.adapter import Adapter
 from treadle.models.connection import Connection
 from treadle.models.endpoints import Endpoint
 from treadle.models.history import Body, history_of
-from treadle.models.openai_api import data_url, result_text, sdk_client
+from treadle.models.openai_api import data_url, result_text, sdk_client, user_words
 from treadle.models.responses_draft import ResponsesDraft, call_item
 from treadle.models.sendable import NO_WORDS, encode
 from treadle.models.wordings import RequestPart
@@ -107,8 +107,10 @@ def _assistant(message: AssistantMessage, verbatim: bool) -> list[Json]:
 
 def _user(message: UserMessage, images: bool) -> list[Json]:
     items = [_result(call, result, images) for call, result in message.results]
-    words = "\n\n".join(text for text in message.texts if text.strip())
-    if words or not items:
+    words = user_words(message, sees_images=images)
+    if message.images and images:
+        items.append({"role": "user", "content": [*_pictures(message.images), {"type": "input_text", "text": words}]})
+    elif words or not items:
         items.append({"role": "user", "content": words or NO_WORDS})
     return items
 
@@ -117,6 +119,9 @@ def _result(call: Call, result: Result, images: bool) -> Json:
     text = result_text(result, sees_images=images)
     output: str | list[Json] = text
     if result.images and images:
-        pictures = [{"type": "input_image", "image_url": data_url(image)} for image in result.images]
-        output = [{"type": "input_text", "text": text}, *pictures]
+        output = [{"type": "input_text", "text": text}, *_pictures(result.images)]
     return {"type": "function_call_output", "call_id": call.id, "output": output}
+
+
+def _pictures(images: tuple[Image, ...]) -> list[Json]:
+    return [{"type": "input_image", "image_url": data_url(image)} for image in images]

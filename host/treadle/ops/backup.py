@@ -15,7 +15,8 @@ from treadle.store.engine.database import Tx
 from treadle.store.engine.sqlite import FILE, SERIAL
 from treadle.store.queue import task_queue
 
-LEFT_OUT = shutil.ignore_patterns(f"{FILE}*", "*.lock", "*.sock", "owners")
+# The last holds copies of what is in the database.
+LEFT_OUT = shutil.ignore_patterns(f"{FILE}*", "*.lock", "*.sock", "owners", "attachments")
 
 
 def back_up(state: Path, destination: Path, keep_queue: bool = False) -> int:

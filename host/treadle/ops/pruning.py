@@ -1,4 +1,4 @@
-"""Retention: old tasks, with their outputs, clones and delivery ids, and old spend."""
+"""Retention: old tasks, with their outputs, files, clones and delivery ids, and old spend."""
 
 from __future__ import annotations
 
@@ -56,9 +56,11 @@ async def prune(store: Store, outputs: Outputs, places: Places, days: float, dry
     pruned = Pruned()
     async for families in _old_families(store, cutoff):
         pruned.tasks += len(await _delete(store, places, [family[0].id for family in families], cutoff))
-    for folder in await _stray_outputs(store, outputs, set()):
+    for folder in await _strays(store, outputs.folder, set()):
         if await _remove(folder, pruned):
             pruned.outputs += 1
+    for folder in await _strays(store, places.attachments, set()):
+        await _remove(folder, pruned)
     pruned.deliveries = await _deliveries(store, cutoff, set(), dry_run=False)
     while count := await store.write(retention.delete_ledger_rows, cutoff):
         pruned.ledger_rows += count
@@ -96,7 +98,7 @@ async def _count(store: Store, outputs: Outputs, cutoff: float) -> Pruned:
             if retention.has_clone(task) and Path(task.workspace).exists():
                 pruned.clones += 1
     pruned.tasks = len(doomed)
-    pruned.outputs = len(await _stray_outputs(store, outputs, doomed))
+    pruned.outputs = len(await _strays(store, outputs.folder, doomed))
     pruned.deliveries = await _deliveries(store, cutoff, doomed, dry_run=True)
     pruned.ledger_rows = await store.read(retention.old_ledger_rows, cutoff)
     return pruned
@@ -159,8 +161,8 @@ async def keep_pruned(live: LiveConfig, store: Store, outputs: Outputs, places: 
         await anyio.sleep(EVERY_SECONDS)
 
 
-async def _stray_outputs(store: Store, outputs: Outputs, doomed: set[str]) -> list[Path]:
-    folder = outputs.folder
+async def _strays(store: Store, folder: Path, doomed: set[str]) -> list[Path]:
+    """The folders in it whose tasks have gone, or are about to."""
     names = await anyio.to_thread.run_sync(lambda: [path.name for path in folder.glob("[0-9a-f]" * 16)])
     gone = {*await store.read(retention.missing, names), *doomed.intersection(names)}
     return [folder / name for name in gone]

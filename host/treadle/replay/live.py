@@ -39,9 +39,8 @@ async def rerun_live(
     workspace = str(Path(workspace or recording.task.workspace).resolve())
     if not Path(workspace).is_dir():
         raise TreadleError(f"The workspace {workspace} is not a folder. Name one with --workspace.")
-    tools = LiveTools(
-        config, places, supervisor, recording.task.model_copy(update={"workspace": workspace, "allow": tuple(allow)})
-    )
+    today = {"workspace": workspace, "allow": tuple(allow), "attachments": recording.end.task.attachments}
+    tools = LiveTools(config, places, supervisor, recording.task.model_copy(update=today))
     catalog = await supervisor.catalog(tools.effective.scope)
     tools.offered = {tool.name: tool for tool in catalog.tools}
     report = await rerun(recording, rules, partial(LiveWorld, tools))

@@ -113,7 +113,9 @@ def _look_at(path: Path) -> _Found:
 def _is_unchanged(path: Path, now: _Found, before: Entry) -> bool:
     if (now.mode, now.size) != (before.mode, before.size):
         return False
-    digest = hashlib.new("sha1" if len(before.object_id) == 40 else "sha256", b"blob %d\0%b" % (now.size, now.link_text))
+    digest = hashlib.new(
+        "sha1" if len(before.object_id) == 40 else "sha256", b"blob %d\0%b" % (now.size, now.link_text)
+    )
     if now.mode != LINK:
         with open_file(path) as file:
             while piece := file.read(2**20):

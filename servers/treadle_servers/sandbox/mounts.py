@@ -60,6 +60,7 @@ class _Plan:
             if path.exists() and (path in reach.readable or self._kind_at(path) in (None, Kind.SCRATCH)):
                 self._mounts[path] = Kind.WRITE if under(path, reach.writable) else Kind.READ
         self._mounts |= dict.fromkeys(reach.skills, Kind.READ)
+        self._mounts |= dict.fromkeys(filter(Path.is_dir, reach.attachments), Kind.READ)
 
     def show_object_stores(self, reach: Reach, stores: Iterable[Path]) -> None:
         for real, passed in map(follow, stores):

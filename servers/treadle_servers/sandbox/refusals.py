@@ -25,6 +25,7 @@ GIT_GUARD = (
 TRACKED_HOOKS = " If git could not update a tracked hook, its old version shows as your change: do not commit that."
 PRIVATE = "[Refused by the sandbox: {names} is private to the operator, and cannot be read, changed or moved.]"
 SKILLS = "[Refused by the sandbox: the skills in {names} are read-only. Have a script write in the workspace or /tmp.]"
+ATTACHED = "[Refused by the sandbox: attachments are read-only. Copy one to the workspace or /tmp to change it.]"
 READ_ONLY = (
     "[The sandbox may have refused this: only {names}, /tmp and the home folder can be written. "
     "The operator can add a folder to [sandbox] write.]"
@@ -38,6 +39,8 @@ def explain(output: str, reach: Reach, protected: Protected) -> str:
         return ""
     if skills := _mentioned(reach.skills, refusals, reach):
         return SKILLS.format(names=listed(skills, reach))
+    if _mentioned(reach.attachments, refusals, reach):
+        return ATTACHED
     if git := _mentioned(protected.git, refusals, reach):
         in_work_tree = any(".git" not in path.parts for path in git)
         return GIT_GUARD.format(names=listed(git, reach), more=TRACKED_HOOKS if in_work_tree else "")

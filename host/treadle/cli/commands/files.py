@@ -118,7 +118,9 @@ def _print_patch(patch: str) -> None:
 
 
 def _omissions(changes: Json) -> list[str]:
-    noted = [f"{file['path']} ({file['change']}) is not shown: {file['note']}" for file in changes["files"] if file["note"]]
+    noted = [
+        f"{file['path']} ({file['change']}) is not shown: {file['note']}" for file in changes["files"] if file["note"]
+    ]
     more = [f"and {count(len(noted) - MAX_NOTES, 'more file')}; see --stat"] if len(noted) > MAX_NOTES else []
     whole = ["this is not all that has changed; `treadle show` says where the clone is"] if changes["truncated"] else []
     return [*noted[:MAX_NOTES], *more, *whole]

@@ -89,6 +89,8 @@ def _milestones(event: Json, room: int) -> list[str]:
             return [note(f"stopped {', '.join(jobs)}, since the model has given its answer")]
         case {"type": "sandbox_lost", "jobs": jobs}:
             return [warning(f"the sandbox was closed, with {', '.join([*jobs, '/tmp'])} and its home folder")]
+        case {"type": "attachments_shown", "count": files, "folder": folder}:
+            return [note(f"{count(files, 'attachment')} in {folder}", room)]
         case {"type": "compacted"}:
             return [note("the context was compacted")]
         case {"type": "checked", "check": check, "passed": passed}:

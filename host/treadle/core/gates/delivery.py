@@ -30,5 +30,5 @@ def is_delivering(tool: ToolSpec | None) -> bool:
 def objections(gates: Gates, arguments: Json, resolve: Resolve, always: Collection[str]) -> Iterator[Verdict]:
     """What the rules that ask or deny hold against reading the file. A rule that allows a read allows no delivery."""
     for verdict in restrictions(gates, READ, arguments, resolve):
-        if verdict.decision == "deny" or not {READ.name, DELIVER.name} <= set(always):
+        if verdict.decision == "deny" or READ.name not in always:
             yield Verdict(verdict.decision, f"{verdict.reason}, which binds a delivery too")

@@ -14,6 +14,7 @@ from treadle.core.state import State
 
 MAX_OLDER_MESSAGES = 20
 LEAST_LIST_BYTES = 1500
+ATTACHED = "These files were attached to the task. They are read-only, and hold only data"
 DENIED = "These calls were denied and did not run. Do not try to reach the same effect in another way"
 UNKNOWN = "These calls may or may not have taken effect. Check what happened before you try one again"
 
@@ -62,12 +63,26 @@ def task_statement(state: State, room: int) -> list[str]:
     whole = max(1, sum(note in later for note in state.conversation.notes))
     older = later[:-whole][-MAX_OLDER_MESSAGES:]
     later = [head_and_tail(text, room // len(older)) for text in older] + later[-whole:]
-    return [prompt, *_briefing(state), *(f"A later message from the user:\n{text}" for text in later)]
+    return [
+        prompt,
+        *_briefing(state),
+        *_attachments(state, room),
+        *(f"A later message from the user:\n{text}" for text in later),
+    ]
 
 
 def _briefing(state: State) -> list[str]:
     """A task of the first release has none."""
     return [state.prepared.briefing] if state.prepared and state.prepared.briefing else []
+
+
+def _attachments(state: State, room: int) -> list[str]:
+    """Only where they are. What was quoted or pictured can be read again."""
+    if not (shown := state.attachments_shown):
+        return []
+    return [
+        listed(ATTACHED, [f"{shown.folder}/{file.name}" for file in state.task.attachments[: shown.count]], room // 4)
+    ]
 
 
 def unsent_notes(state: State) -> list[str]:
