@@ -45,7 +45,9 @@ COMPARE = """set -e
 git -C copies --work-tree=. update-index --force-remove -z --stdin < deleted
 git -C copies --work-tree=. update-index --add --replace -z --stdin < copied
 tree=$(git write-tree); rm index
-compare() { git -c core.quotePath=false diff-tree -r --no-renames --no-ext-diff --no-textconv "$@" "$(cat base)" "$tree"; }
+compare() {
+    git -c core.quotePath=false diff-tree -r --no-renames --no-ext-diff --no-textconv "$@" "$(cat base)" "$tree"
+}
 compare -z --name-status > changes
 compare -z --numstat > counts
 { compare -p || touch cut; } | head -c "$2" > patch

@@ -1,6 +1,6 @@
 """Copying out of a clone the files that differ from a commit, so that git can compare them where no task writes.
 
-The task may be running, so each file is opened through no link. It chooses how many there are, so call this in a worker.
+The task may be running, so each file is opened through no link. It chooses how many there are, so use a worker.
 """
 
 from __future__ import annotations

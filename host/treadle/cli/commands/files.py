@@ -110,8 +110,9 @@ def _stat_row(file: Json) -> list[str]:
 
 
 def _print_patch(patch: str) -> None:
-    """As with a task's result, a control character is spelt out wherever the text goes: a pipe may end in a terminal."""
-    text = prose(patch)
+    """Control characters are spelt out wherever the text goes, since a pipe may end in a terminal."""
+    if (text := prose(patch)) != patch:
+        say(warning("control and invisible characters are spelt out, so to apply the patch take it from --json"))
     if is_terminal(sys.stdout):
         text = "\n".join(style(each, COLOURS.get(each[:1]), bold=each.startswith("diff ")) for each in text.split("\n"))
     emit(text, end="")
