@@ -67,6 +67,9 @@ class Task(BaseModel):
     verified: bool | None
     agent: str
     trigger: str | None
+    key: str | None = Field(description="As its trigger's `key` came out. Tasks that share one go one at a time.")
+    thread: str | None
+    events_waiting: int = Field(description="Those of its thread's events that have yet to reach the model.")
     workspace: str
     prompt: str = Field(description="Its first 500 characters. The first event has it whole.")
     model: str | None

@@ -45,8 +45,10 @@ async def list_tasks(
     trigger: Name | None = None,
     parent: Name | None = None,
     search: Name | None = None,
+    key: Name | None = None,
+    thread: Name | None = None,
 ) -> Json:
-    return await context.tasks.page(limit, cursor, status, agent, trigger, parent, search)
+    return await context.tasks.page(limit, cursor, status, agent, trigger, parent, search, key=key, thread=thread)
 
 
 @ROUTES.add("GET", "/tasks/{task_id}", Task, needs="read")

@@ -71,6 +71,8 @@ class TaskCreated(Happened):
     not_to_repeat: tuple[UnknownWrite, ...] = ()  # the writes of unknown outcome of the tasks above it
     accepted_under: AcceptedUnder = AcceptedUnder()
     eval_usd: float | None = None  # the cap that it shares with the other trials of its eval
+    thread: str | None = None  # later events with this name and agent go on with this task
+    trigger_usd: float | None = None  # its trigger's `daily_usd` when it was accepted; kept only for a thread
     workspace_chosen: bool = False  # by the request, so it must stay under the agent's `workspaces`
     result_schema: Json | None = None  # which the answer must fit, as well as the agent's
     metadata: Json = {}  # the submitter's own; no model sees it
@@ -417,6 +419,32 @@ class Resumed(Happened):
     run_again: bool = False  # the `setup` or `finish` whose outcome is unknown
 
 
+class EventArrived(Happened):
+    """A later event of the task's thread is stored. It waits in line until the loop takes it."""
+
+    type: Literal["event_arrived"] = "event_arrived"
+    prompt: str
+    allowance: Budget  # what a new task would have had
+    trigger: str | None = None  # this and the rest are as in `TaskCreated`
+    trigger_usd: float | None = None
+    untrusted: bool = False
+    attachments: tuple[TaskFile, ...] = ()
+
+
+class ThreadWoken(Happened):
+    """The task had ended while an event waited, and is queued for another turn."""
+
+    type: Literal["thread_woken"] = "thread_woken"
+
+
+class EventTaken(Happened):
+    """The oldest event in line joins the conversation, and goes with the next request."""
+
+    type: Literal["event_taken"] = "event_taken"
+    trigger: str | None  # the event's, to which the spend is booked from here on
+    budget: Budget  # the new totals, with the event's allowance
+
+
 class Stopped(Happened):
     """The task has ended, or waits for an approval. An ended task can be resumed, so it may have several."""
 
@@ -434,6 +462,7 @@ Event = (
     | Checked | CommandStarted | CommandFinished | Held | CancelRequested | Resumed | Stopped | FellBack
     | AttachmentsShown | JobsStopped | SandboxLost
     | NetworkEvent
+    | EventArrived | ThreadWoken | EventTaken
 )  # fmt: skip
 
 # Written by others than the loop, at any moment.
@@ -445,6 +474,8 @@ OUTSIDE = (
     ChildEnded,
     CancelRequested,
     Resumed,
+    EventArrived,
+    ThreadWoken,
     *get_args(NetworkEvent),
 )
 

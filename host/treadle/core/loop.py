@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 
 from treadle.core import clock
 from treadle.core import events as ev
+from treadle.core.lifecycle import threads
 from treadle.core.lifecycle.stopping import forced_stop
 from treadle.core.lifecycle.tool_calls import run_calls
 from treadle.core.ports import Journal, World
@@ -24,6 +25,8 @@ async def advance(journal: Journal, world: World) -> None:
     while journal.state.status == "running":
         if stop := forced_stop(journal.state):
             await journal.decide(stop)
+        elif journal.state.thread.between_turns:  # First, so that even a turn that fails at once uses up its event.
+            await take_event(journal, world)
         elif world.draining:
             await journal.decide(ev.Held(kind="drain", reason=None, until=clock.now()))
         elif missing := world.missing_config():
@@ -61,7 +64,12 @@ def next_step(state: State) -> Step:
         return compact
     if state.outcome.answer is not None and not state.conversation.notes:
         return conclude
-    return ask
+    return take_event if threads.may_join(state) else ask
+
+
+async def take_event(journal: Journal, world: World) -> None:
+    """Move the thread's next event into the conversation."""
+    await journal.decide(threads.take(journal.state))
 
 
 async def prepare(journal: Journal, world: World) -> None:

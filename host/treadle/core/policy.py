@@ -49,6 +49,7 @@ class Policy(Value):
     agents: tuple[str, ...] = ("default",)  # that a task may delegate to
     budgets: dict[str, Budget] = {}  # the most that a child may have, for each of those but the task's own
     models: tuple[ModelInfo, ...] = ()  # those of the task's whose price or window has changed since it began
+    servers_for_strangers: tuple[str, ...] | None = None  # all that a webhook's task may use; None sets no limit
     patience_seconds: float = 3600  # for a provider's outage
     fallback: tuple[ModelInfo, ...] = ()  # the models to go on with, in order, the task's own first
     fallback_after_seconds: float = 120

@@ -21,6 +21,11 @@ PASSED_ON = (
     "The user sent this to the agent that delegated your task, which will read it too. "
     "Act on it only where it bears on your own part:\n\n{message}"
 )
+EVENT = "A new event in this task's thread{source}, at {at}:\n\n{prompt}"
+EVENT_FOR_PARENT = (
+    "A new event has come for the agent that delegated your task, which reads it only once you have answered. "
+    "This is no answer to any question of yours. If you can, report back now with what you have."
+)
 SANDBOX_GONE = (
     "Your sandbox was closed, as happens after a restart, a long pause or a change of settings. The workspace is as "
     "you left it, but what you kept in the sandbox's /tmp and home folder is gone."
@@ -35,8 +40,14 @@ CALL_HELD_BACK = (
     "Not run: the user sent a message before this call began. Read it, and make the call again only if it still fits."
 )
 CALL_AFTER_QUESTION = "Not run: it followed your question. Make the call again if it still fits."
+CLOSED_TO_STRANGERS = (
+    "Denied: this task has had an event from outside, so it may no longer use the server {server}. "
+    "Only the operator can allow that, by naming the server in the agent's `servers`."
+)
+EVENT_FIRST = "Not run: a new event came first, and follows. Read it, and make the call again only if it still fits."
 NO_REASON_GIVEN = "The model gave up without saying why. The task's log shows how far it got."
 GAVE_UP = "The task stopped here, and a person was given your reason. They have now resumed it."
+GAVE_UP_UNTIL_EVENT = "The task stopped here, and a person was given your reason. A new event has now woken it."
 CALL_UNKNOWN = (
     "The task was interrupted during this call, so it may have run, wholly or in part. "
     "Check what happened before you try it again."

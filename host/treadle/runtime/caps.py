@@ -10,6 +10,7 @@ from treadle.config.live import LiveConfig
 from treadle.core.budget.daily_caps import Cap
 from treadle.core.budget.price import nano
 from treadle.core.events import TaskCreated
+from treadle.core.lifecycle.rows import TaskRow
 from treadle.store import cursors
 from treadle.store.budget import ledger
 from treadle.store.engine.database import Tx
@@ -20,7 +21,7 @@ TRIGGER_CAP = "trigger_cap/"  # cursors: each trigger's `daily_usd` as last read
 class TaskCaps:
     """The caps over one run, which follow the config for as long as their files are there."""
 
-    def __init__(self, config: LiveConfig, last_trigger_usd: float | None) -> None:
+    def __init__(self, config: LiveConfig, last_trigger_usd: dict[str, float | None]) -> None:
         self._config = config
         self._trigger_usd = last_trigger_usd
         self._agent_usd = {name: agent.budget.daily_usd for name, agent in config.now.agents.items()}
@@ -34,14 +35,23 @@ class TaskCaps:
                 self._agent_usd[name] = agent.budget.daily_usd
             if (own := self._agent_usd.get(name, 0)) < ceiling:
                 caps.append(Cap(nano(own), agent=name))
-        if trigger := config.triggers.get(task.trigger or ""):
-            self._trigger_usd = trigger.daily_usd
-        if self._trigger_usd is not None:
-            caps.append(Cap(nano(self._trigger_usd), trigger=task.trigger))
+        if (of_trigger := self._cap_of_trigger(config, task)) is not None:
+            caps.append(Cap(nano(of_trigger), trigger=task.trigger))
         if task.eval_usd is not None:  # An eval lasts under a day, so this takes in all its trials.
             since = int(task.at // 60) - ledger.WINDOW_MINUTES
             caps.append(Cap(nano(task.eval_usd), trigger=task.trigger, since_minute=since))
         return caps
+
+    def _cap_of_trigger(self, config: Config, task: TaskCreated) -> float | None:
+        name = task.trigger or ""
+        if name in config.triggers:
+            self._trigger_usd[name] = config.triggers[name].daily_usd
+        return self._trigger_usd.get(name, task.trigger_usd)
+
+
+def trigger_cap(config: Config, name: str | None) -> float | None:
+    """The trigger's `daily_usd` now, if it has one."""
+    return config.triggers[name].daily_usd if name and name in config.triggers else None
 
 
 def remember_trigger_caps(tx: Tx, config: Config, names: Iterable[str]) -> None:
@@ -53,6 +63,13 @@ def remember_trigger_caps(tx: Tx, config: Config, names: Iterable[str]) -> None:
 
 def last_trigger_cap(tx: Tx, name: str | None) -> float | None:
     return cursors.get(tx, TRIGGER_CAP + name) if name else None
+
+
+def last_trigger_caps(tx: Tx, task: TaskRow) -> dict[str, float | None]:
+    """The stored caps that a run of this task may need. Any trigger may feed a thread."""
+    if task.thread:
+        return cursors.under(tx, TRIGGER_CAP)
+    return {task.turn_trigger: last_trigger_cap(tx, task.turn_trigger)} if task.turn_trigger else {}
 
 
 def caps_digest(config: Config) -> str:

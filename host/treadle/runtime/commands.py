@@ -30,8 +30,7 @@ async def run_task_command(
     """`setup` or `finish`, in the workspace, with the task as JSON on stdin."""
     task = state.task
     view = task_view(await store.read(find, task.id))
-    key = task.key and task.key.removeprefix(f"{task.trigger}/")
-    view |= {"prompt": task.prompt, "key": key, "branch": clones.branch(task), "commit": None, "repository": None}
+    view |= {"prompt": task.prompt, "branch": clones.branch(task), "commit": None, "repository": None}
     try:
         command = anchored(getattr(agent, name) or ":", places.config)
         await clones.ensure(task)
@@ -39,7 +38,7 @@ async def run_task_command(
             view |= await _outcome_for_finish(config, state)
     except TreadleError as error:
         return ev.CommandFinished(name=name, ok=False, output=config.redact(str(error)))
-    fields = ("workspace", "key", "branch", "commit", "repository")
+    fields = ("workspace", "key", "thread", "branch", "commit", "repository")
     variables = {"TREADLE_TASK": task.id, **{f"TREADLE_{field.upper()}": view[field] or "" for field in fields}}
     # By `finish`, a hook such as pre-commit would run what the model wrote.
     env = (clones.NO_HOOKS if name == "finish" else {}) | agent.env | variables

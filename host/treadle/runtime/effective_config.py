@@ -46,7 +46,9 @@ class EffectiveConfig:
 
 def effective_config_of(config: Config, places: Places, task: TaskCreated) -> EffectiveConfig:
     """Raises TreadleError if the config lacks one of the task's agents."""
-    return effective_config(config, places, task.lineage, task.workspace, task.allow, task.untrusted, task.is_trial)
+    return effective_config(
+        config, places, task.lineage, task.workspace, task.allow, task.untrusted, task.is_trial, bool(task.thread)
+    )
 
 
 @lru_cache(maxsize=256)
@@ -58,6 +60,7 @@ def effective_config(
     allow: tuple[str, ...] = (),
     untrusted: bool = False,
     trial: bool = False,
+    in_thread: bool = False,
 ) -> EffectiveConfig:
     """A sub-agent is held to the gates, hooks and servers of every agent above it, in the outermost one's sandbox."""
     agents = [config.agent(name) for name in lineage]
@@ -78,6 +81,7 @@ def effective_config(
         commands=_commands(agents, trial),
         agents=delegates,
         budgets={name: config.agents[name].budget.for_one_task for name in delegates if name != lineage[-1]},
+        servers_for_strangers=_server_names(config, agents, True) if in_thread and root.servers is None else None,
         fallback_after_seconds=own.fallback_after_seconds,
         patience_seconds=config.settings.outage_seconds,
     )

@@ -19,7 +19,7 @@ from treadle.core.state import State
 from treadle.errors import Unavailable
 from treadle.models.registry import Models
 from treadle.runtime.acceptance.windows import WriteWindows
-from treadle.runtime.caps import TaskCaps, last_trigger_cap
+from treadle.runtime.caps import TaskCaps, last_trigger_caps
 from treadle.runtime.sandboxes import Sandboxes
 from treadle.store.budget import margins
 from treadle.store.engine.database import Store, Tx
@@ -93,7 +93,7 @@ class Runner:
             if task_id in (None, claim.task_id):
                 scope.cancel()
 
-    def _open_journal(self, claim: Claim, lines: list[str], last_trigger_usd: float | None) -> StoredJournal:
+    def _open_journal(self, claim: Claim, lines: list[str], last_trigger_usd: dict[str, float | None]) -> StoredJournal:
         waits = 0
 
         async def wait_for_room() -> bool:
@@ -139,9 +139,9 @@ class Runner:
             await self._windows.close_promptly(task_id)
 
 
-def _claim(tx: Tx, claim: Claim, owner: str) -> tuple[list[str], float | None] | None:
+def _claim(tx: Tx, claim: Claim, owner: str) -> tuple[list[str], dict[str, float | None]] | None:
     """The task's journal and its trigger's last known cap, if the claim is granted."""
     if not task_queue.claim(tx, claim, owner):
         return None
     task = task_row(tx, claim.task_id)
-    return bodies(tx, task), last_trigger_cap(tx, task.trigger_name)
+    return bodies(tx, task), last_trigger_caps(tx, task)

@@ -82,13 +82,17 @@ class RealWorld:
     """One for each run of a task. `treadle.core.ports.World` says what each method must do."""
 
     def __init__(self, services: WorldServices, journal: StoredJournal) -> None:
-        self._services, self._journal, self._task = services, journal, journal.state.task
+        self._services, self._journal = services, journal
         self._redact = services.config.redact
         self._searches = anyio.Semaphore(SEARCHES_AT_ONCE)
         self._config = services.config.now  # the latest that had all that the task needs
         # Several calls in each step ask for these, so they are worked out only when the config or the models change.
         self._effective_now: EffectiveConfig | None = None
         self._found_complete: tuple[object, object] = (None, None)  # a config, and what the task was prepared with
+
+    @property
+    def _task(self) -> ev.TaskCreated:
+        return self._journal.state.task
 
     @property
     def draining(self) -> bool:

@@ -34,6 +34,7 @@ def _filled(text: str) -> str:
 
 Prompt = Annotated[str, Field(min_length=1), AfterValidator(_prompt)]
 Name = Annotated[str, Field(min_length=1, max_length=200, pattern=NO_CONTROLS)]
+Thread = Annotated[Name, AfterValidator(_filled)]
 AbsolutePath = Annotated[str, Field(max_length=4096, pattern=r"^/[^\x00]*$")]
 
 
@@ -61,6 +62,7 @@ class NewTask(_Request):
     agent: Name | None = None
     model: Name | None = None
     budget: Limits | None = None
+    thread: Thread | None = Field(default=None, description="Go on with this agent's task of this name, if it has one.")
     workspace: AbsolutePath | None = Field(default=None, description="Under one of the agent's `workspaces`.")
     result_schema: Schema | None = Field(default=None, alias="schema", description="On top of the agent's.")
     metadata: Metadata | None = Field(default=None, description="Kept with the task. No model sees it.")

@@ -29,7 +29,7 @@ from treadle.core.verify.schemas import is_quick, violations
 from treadle.errors import Conflict, NotFound, TreadleError
 from treadle.models.registry import Models
 from treadle.places import Places
-from treadle.runtime.caps import remember_trigger_caps
+from treadle.runtime.caps import remember_trigger_caps, trigger_cap
 from treadle.runtime.effective_config import configured_path
 from treadle.runtime.feed import Feed
 from treadle.runtime.missing_config import needing_blanked_settings
@@ -116,10 +116,21 @@ class Tasks:
         trigger: str | None = None,
         parent: str | None = None,
         search: str | None = None,
+        key: str | None = None,
+        thread: str | None = None,
     ) -> Json:
         await self._owner.reap(self._store)
         return await self._store.read(
-            views.tasks, limit, cursor, search, status=status, agent=agent, trigger_name=trigger, parent=parent
+            views.tasks,
+            limit,
+            cursor,
+            search,
+            status=status,
+            agent=agent,
+            trigger_name=trigger,
+            parent=parent,
+            key=key,
+            thread=thread,
         )
 
     async def show(self, task_id: str) -> Json:
@@ -255,6 +266,8 @@ class Tasks:
             trigger=origin.trigger,
             untrusted=origin.untrusted,
             key=origin.key,
+            thread=new.thread and config.redact(new.thread),
+            trigger_usd=trigger_cap(config.now, origin.trigger) if new.thread else None,
             allow=origin.allow,
             verify=_verifier(agent, origin),
             accepted_under=ev.AcceptedUnder(files=config.now.files_of(name), model_known=model_known),

@@ -20,6 +20,12 @@ def get(tx: Tx, name: str) -> Any:
     return json.loads(row["value"]) if row else None
 
 
+def under(tx: Tx, prefix: str) -> dict[str, Any]:
+    """The values of the cursors whose names begin so, by the rest of the name."""
+    rows = tx.all("SELECT name, value FROM marks WHERE SUBSTR(name, 1, ?) = ?", len(prefix), prefix)
+    return {row["name"].removeprefix(prefix): json.loads(row["value"]) for row in rows}
+
+
 def put(tx: Tx, name: str, value: object) -> None:
     """Set the cursor, whether or not there is one."""
     sql = "INSERT INTO marks VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET value = excluded.value"

@@ -110,7 +110,8 @@ def held(tx: Tx) -> list[HeldGroup]:
     """Tasks that wait for a daily cap, by who pays. A short hold is only a wait for others' reservations."""
     groups = tx.rows(
         HeldGroup,
-        "SELECT payer, trigger_name, is_trial, COUNT(*) AS tasks, MIN(not_before) AS until, MAX(need) AS need"
+        "SELECT payer, turn_trigger AS trigger_name, is_trial, COUNT(*) AS tasks, MIN(not_before) AS until,"
+        " MAX(need) AS need"
         " FROM tasks WHERE status = 'queued' AND hold = 'daily_usd' AND not_before > updated_at + 5"
         " AND not_before > ? GROUP BY 1, 2, 3",
         clock.now(),

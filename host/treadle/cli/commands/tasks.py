@@ -26,6 +26,8 @@ CANCEL_SECONDS = 10  # to wait for a running task to stop
 @click.option("--status", type=click.Choice(STATUSES), metavar="STATUS", help=f"One of: {', '.join(STATUSES)}.")
 @click.option("--agent", metavar="NAME", help="Only this agent's.")
 @click.option("--trigger", metavar="NAME", help="Only those that this trigger started.")
+@click.option("--key", metavar="KEY", help="Only those to which their trigger gave this key.")
+@click.option("--thread", metavar="NAME", help="Only this thread's.")
 @click.option("--search", metavar="TEXT", help="Only those with this in the id or the start of the prompt.")
 @click.option("--limit", "-n", type=options.Amount("N", int, 0, 10**9), default="50", help="Default: 50. For all: 0.")
 @options.as_json
@@ -100,8 +102,9 @@ def _identity(task: Json, children: list[Json]) -> Iterator[tuple[str, str | Non
     yield "status", standing(task)
     yield from (("may have run", write) for write in unknown_writes(task))
     yield "held until", task["held_until"] and moment(task["held_until"])
-    for key in ("prompt", "agent", "trigger", "model", "workspace", "parent"):
-        yield key, task[key] and line(task[key])
+    for key in ("prompt", "agent", "trigger", "key", "thread", "model", "workspace", "parent"):
+        yield key, task.get(key) and line(task[key])
+    yield "events waiting", str(task.get("events_waiting") or "")
     yield "fell back from", task.get("fell_back_from") and line(task["fell_back_from"])
     yield "children", ", ".join(f"{child['id'][:8]} {coloured(child['status'])}" for child in reversed(children))
     yield "created", moment(task["created_at"])

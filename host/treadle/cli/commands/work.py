@@ -58,6 +58,7 @@ def run(
 @options.agent
 @options.model
 @options.budget
+@click.option("--thread", metavar="NAME", callback=options.filled, help="Go on with the task of this thread.")
 @click.option("--wait", is_flag=True, help="Follow the task, and print its result.")
 @click.option("--idempotency-key", metavar="KEY", callback=options.filled, help="The same key gives the same task.")
 @options.as_json

@@ -59,6 +59,8 @@ async def _objection(state: State, world: World, call: Call) -> Objection | None
         return refusal(call, denial(denied), "person")
 
     tool = state.tools[call.name]
+    if _closed_to_strangers(state, world.policy(), tool):
+        return refusal(call, words.CLOSED_TO_STRANGERS.format(server=tool.server), "gate")
     typed = _typed_commands(state, tool, call)
     by_rules = _verdict_of_rules(world.policy(), tool, call.arguments, typed, world.resolve, state.approvals.always)
     if by_rules.decision == "deny":
@@ -70,6 +72,12 @@ async def _objection(state: State, world: World, call: Call) -> Objection | None
 
     concerns = list(dict.fromkeys(_concerns(state, world.policy(), call, by_rules, by_hooks)))
     return await _ask_if_needed(state, world, call, concerns)
+
+
+def _closed_to_strangers(state: State, policy: Policy, tool: ToolSpec) -> bool:
+    """A task's tools are fixed when it begins, so a thread that a stranger joins later is still offered this one."""
+    allowed = policy.servers_for_strangers
+    return state.task.untrusted and allowed is not None and tool.server not in (None, *allowed)
 
 
 def _typed_commands(state: State, tool: ToolSpec, call: Call) -> list[str]:

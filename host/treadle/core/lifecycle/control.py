@@ -70,7 +70,7 @@ class Resume:
 def cancel(task: TaskRow, read_state: Callable[[], State | DamagedJournal]) -> list[ev.Event] | Refusal:
     """A running task is asked to stop, and its runner stops it. Any other stops at once. A repeat does nothing."""
     match task.status:
-        case "done" | "failed":
+        case "done" | "failed" if not task.thread:  # To cancel a thread's task closes the thread.
             return Refusal.ALREADY_ENDED
         case "cancelled":
             return []

@@ -98,6 +98,7 @@ def _child(state: State, call: Call, agent: str, budget: Budget) -> ev.TaskCreat
             "ancestors": (*parent.ancestors, parent.agent),
             "not_to_repeat": tuple(state.writes.not_to_repeat.values()),
             "key": None,
+            "thread": None,
             "clone_of": None,
             "verify": None,
             "accepted_under": parent.accepted_under.model_copy(update={"model_known": agent == parent.agent}),

@@ -19,15 +19,15 @@ from treadle.core.values import Call, Result
 
 QUESTION_SECONDS = 24 * 3600  # unless the gates have an `expire_seconds`
 
-CUT_SHORT = {"time": "", "message": ", until a message came", "stop": ", until the task was stopped"}
+CUT_SHORT = {"time": "", "message": ", until a message or an event came", "stop": ", until the task was stopped"}
 NO_ANSWER = "Do not take that as agreement. Go on if you safely can, and say what you assumed; otherwise call give_up."
 
 
 def begin_wait(state: State, call: Call) -> ev.Held | ev.ToolFinished:
     """The event that puts the task to sleep, or the call's refusal."""
     seconds, left = call.arguments["seconds"], state.left
-    if state.messages.unread:  # Even if a person has approved the call since: the message would wait as long.
-        return refusal(call, words.CALL_HELD_BACK, "loop")
+    if state.has_news:  # Even if a person has approved the call since: the message would wait as long.
+        return refusal(call, _news_first(state), "loop")
     if not seconds > 0:
         return refusal(call, "Not run: seconds must be more than 0.", "loop")
     if seconds > left.wait_seconds:
@@ -41,8 +41,8 @@ def begin_wait(state: State, call: Call) -> ev.Held | ev.ToolFinished:
 def ask_user(state: State, policy: Policy, call: Call) -> ev.ApprovalRequested | ev.ToolFinished:
     """The event that lists the question with the approvals, or the call's refusal."""
     text = call.arguments["question"].strip()
-    if state.messages.unread:  # It may hold the answer.
-        return refusal(call, words.CALL_HELD_BACK, "loop")
+    if state.has_news:  # It may hold the answer.
+        return refusal(call, _news_first(state), "loop")
     if not text:
         return refusal(call, "Not run: the question is blank.", "loop")
     choices = dict.fromkeys(choice.strip() for choice in call.arguments.get("choices", ()) if choice.strip())
@@ -54,6 +54,10 @@ def ask_user(state: State, policy: Policy, call: Call) -> ev.ApprovalRequested |
             "expires_at": request.expires_at or request.at + QUESTION_SECONDS,
         }
     )
+
+
+def _news_first(state: State) -> str:
+    return words.CALL_HELD_BACK if state.messages.unread else words.EVENT_FIRST
 
 
 def result_of(state: State, call_id: str) -> Result | None:
@@ -77,7 +81,7 @@ def _after_asking(decided: ev.ApprovalDecided) -> str:
     remark = f" They said: {decided.reason}\n" if decided.reason else " "
     match decided.decision:
         case "withdrawn":
-            return "Not answered: a message came first, and follows. Ask again if you still need to."
+            return "Not answered: a message or an event came first, and follows. Ask again if you still need to."
         case "expire":
             return f"Nobody answered in time. {NO_ANSWER}"
         case "deny":

@@ -21,11 +21,14 @@ class TaskRow:
     n: int  # rises with each new task
     id: str
     agent: str
-    trigger_name: str | None
+    trigger_name: str | None  # the one that started it
+    turn_trigger: str | None  # the one that pays now. It is the same, until a thread takes another's event.
     parent: str | None
     payer: str  # the outermost agent, to which the ledger books the spend
     lane: str  # TRIGGER/AGENT; the lanes take turns
     task_key: str | None  # tasks that share one go one at a time
+    thread: str | None  # later events with this name and agent go on with it
+    events_waiting: int  # those of its thread's that the loop has yet to take
     prompt: str  # only its beginning
     workspace: str
     created_at: float
@@ -63,6 +66,11 @@ class TaskRow:
     estimated: bool  # some of its usage was never reported, and was charged as reserved
     cancelling: bool  # it is running, and has been asked to stop
     is_trial: bool  # `eval` or `replay` started it
+
+    @property
+    def key(self) -> str | None:
+        """As its trigger's template gave it: `task_key` begins with the trigger's name. A sub-agent has none."""
+        return None if self.parent else (self.task_key or "").partition("/")[2] or None
 
     @property
     def has_ended(self) -> bool:

@@ -35,6 +35,13 @@ def after(task: TaskRow, event: ev.Event, now: float) -> TaskRow:
         case "child_ended":
             return _child_ended(task, event, now)
 
+        case "event_arrived":
+            return _event_arrived(task, event, now)
+        case "thread_woken":
+            return _queued(replace(task, need=None), now)
+        case "event_taken":
+            return _event_taken(task, event)
+
         case "task_prepared":
             return replace(task, model=event.model.name)
         case "tool_finished":
@@ -132,6 +139,25 @@ def _resumed(task: TaskRow, resumed: ev.Resumed, now: float) -> TaskRow:
         task = replace(task, network=network.resumed(network.use_of(task)).model_dump_json())
     sleeps_on = task.hold == "wait" and not resumed.message
     return task if sleeps_on or task.status in ("running", "waiting") else _queued(task, now)
+
+
+def _event_arrived(task: TaskRow, event: ev.EventArrived, now: float) -> TaskRow:
+    if event.attachments:
+        task = files.with_attachments(task, event.attachments)
+    if task.hold == "wait":
+        task = _queued(task, now)
+    if task.has_ended and not task.events_waiting:  # This event is the one to wake it, so it queues in that lane.
+        task = _in_lane_of(task, event.trigger)
+    return replace(task, events_waiting=task.events_waiting + 1)
+
+
+def _event_taken(task: TaskRow, taken: ev.EventTaken) -> TaskRow:
+    task = replace(_in_lane_of(task, taken.trigger), turn_trigger=taken.trigger)
+    return replace(task, events_waiting=task.events_waiting - 1, budget=taken.budget.model_dump_json())
+
+
+def _in_lane_of(task: TaskRow, trigger: str | None) -> TaskRow:
+    return replace(task, lane=f"{trigger or ''}/{task.agent}")
 
 
 def _approval_decided(task: TaskRow, now: float) -> TaskRow:

@@ -61,5 +61,8 @@ class Approvals:
         """Forget the decisions on all other calls."""
         self.decided = {call_id: self.decided[call_id] for call_id in call_ids if call_id in self.decided}
 
+    def revoke_always(self) -> None:
+        self.always = set()
+
     def withdraw_open(self) -> None:
         self.open = {}

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import assert_never
 
 from treadle.core import events as ev
-from treadle.core.state import on_calls, on_lifecycle, on_replies, on_sandbox
+from treadle.core.state import on_calls, on_lifecycle, on_replies, on_sandbox, on_thread
 from treadle.core.state.spending import Spending
 from treadle.core.state.task_state import State
 
@@ -51,6 +51,13 @@ def apply(state: State, event: ev.Event) -> None:
             on_lifecycle.resumed(state, event)
         case "stopped":
             on_lifecycle.stopped(state, event)
+
+        case "event_arrived":
+            on_thread.event_arrived(state, event)
+        case "thread_woken":
+            on_thread.thread_woken(state)
+        case "event_taken":
+            on_thread.event_taken(state, event)
 
         case "model_called":
             on_replies.model_called(state, event)

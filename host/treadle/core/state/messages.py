@@ -21,6 +21,10 @@ class Messages:
         self.unread += 1
         self.calls_decided_since = set()
 
+    def receive_event(self, message: str) -> None:
+        """A thread's event. It holds back no call, since those that it follows were made without it."""
+        self.statement.append(message)
+
     def send(self) -> None:
         """A model call has begun, which carries every message so far."""
         self.in_flight = self.unread

@@ -8,7 +8,7 @@ from treadle.core.state.task_state import State
 def run_started(state: State, at: float) -> None:
     """A sleeping task runs only when its time is up, or a message has come."""
     if state.parking.sleep:
-        _count(state, state.parking.wake(at, "message" if state.messages.unread else "time").seconds)
+        _count(state, state.parking.wake(at, "message" if state.has_news else "time").seconds)
 
 
 def stopped(state: State, at: float) -> None:

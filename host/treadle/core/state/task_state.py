@@ -19,6 +19,7 @@ from treadle.core.state.progress import Progress
 from treadle.core.state.sandbox import Sandbox
 from treadle.core.state.spending import Spending
 from treadle.core.state.streaks import Streaks
+from treadle.core.state.thread import Thread
 from treadle.core.state.writes import Writes
 from treadle.core.values import ToolSpec
 
@@ -27,7 +28,7 @@ from treadle.core.values import ToolSpec
 class State:
     """Anything may read it. Only `fold.apply` changes it, and changes a part only through that part's methods."""
 
-    task: ev.TaskCreated
+    task: ev.TaskCreated  # In a thread, its trigger is the latest event's, and any stranger's event makes it untrusted.
     spending: Spending
     status: ev.Status = "queued"
     prepared: ev.TaskPrepared | None = None  # the model, prompt and tools; None until the first run has gathered them
@@ -37,6 +38,7 @@ class State:
 
     conversation: Conversation = field(default_factory=Conversation)
     messages: Messages = field(default_factory=Messages)
+    thread: Thread = field(default_factory=Thread)
     model_calls: ModelCalls = field(default_factory=ModelCalls)
     writes: Writes = field(default_factory=Writes)
     approvals: Approvals = field(default_factory=Approvals)
@@ -52,6 +54,11 @@ class State:
     def left(self) -> Tally:
         """What remains of the task's budget."""
         return self.spending.left
+
+    @property
+    def has_news(self) -> bool:
+        """Whether a message or an event has come that the model has yet to read."""
+        return bool(self.messages.unread or self.thread.waiting)
 
     @property
     def first_revision(self) -> bool:

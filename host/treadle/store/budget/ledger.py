@@ -115,7 +115,7 @@ def note_sub_agents(tx: Tx, task: ev.TaskCreated) -> None:
 
 def reserve(tx: Tx, task: TaskRow, called: ev.ModelCalled) -> None:
     """Hold a model call's worst case under the caps, until `settle`. The caller has asked `shortfall` first."""
-    values = (task.id, task.payer, task.trigger_name or "", called.model, called.nano_usd)
+    values = (task.id, task.payer, task.turn_trigger or "", called.model, called.nano_usd)
     tx.run("INSERT INTO reservations VALUES (?, ?, ?, ?, ?)", *values)
 
 

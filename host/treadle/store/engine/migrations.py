@@ -142,6 +142,13 @@ MIGRATIONS = {
             WHERE status = 'escalated' AND parent IS NULL AND is_trial = 0;
         CREATE TABLE task_words (task BIGINT PRIMARY KEY, words TEXT NOT NULL)
     """,
+    "013_threads": """
+        ALTER TABLE tasks ADD COLUMN thread TEXT;
+        ALTER TABLE tasks ADD COLUMN events_waiting BIGINT NOT NULL DEFAULT 0;
+        ALTER TABLE tasks ADD COLUMN turn_trigger TEXT;
+        UPDATE tasks SET turn_trigger = trigger_name WHERE trigger_name IS NOT NULL;
+        CREATE INDEX tasks_by_thread ON tasks (thread, agent, n) WHERE thread IS NOT NULL
+    """,
 }
 # What SQL alone cannot fill in, done straight after the migration of the same name.
 BACKFILLS = {"012_troubles_and_search": search.add_all}

@@ -11,7 +11,7 @@ from typing import Any
 
 from treadle.core import clock
 from treadle.core import events as ev
-from treadle.core.lifecycle import control, recovery, status
+from treadle.core.lifecycle import control, recovery, status, threads
 from treadle.core.lifecycle.rows import TaskRow
 from treadle.core.state import State
 from treadle.store import memory, outbox, search
@@ -48,6 +48,8 @@ def create(tx: Tx, task: ev.TaskCreated, pinned: str | None, parents_key: str | 
         "id": task.id,
         "agent": task.agent,
         "trigger_name": task.trigger,
+        "turn_trigger": task.trigger,
+        "thread": task.thread,
         "is_trial": task.is_trial,
         "parent": task.parent,
         "payer": task.lineage[0],
@@ -76,6 +78,11 @@ def state_or_fail(tx: Tx, task: TaskRow) -> State | None:
         return state
     append(tx, task, *recovery.fail_damaged(task, state))
     return None
+
+
+def wake_thread(tx: Tx, task: TaskRow) -> None:
+    """Queue the task again if it has ended while an event waits, and an event may do that."""
+    append(tx, task, *threads.wake(task, partial(state_or_damage, tx, task)))
 
 
 def _update_other_tables(tx: Tx, task: TaskRow, event: ev.Event) -> None:
@@ -116,6 +123,8 @@ def _follow_stop(tx: Tx, task: TaskRow, stopped: ev.Stopped) -> None:
     if control.cancels_its_children(task):
         _cancel_children(tx, task)
     keys.pass_on(tx, task)
+    if task.events_waiting:
+        wake_thread(tx, task_row(tx, task.id))
 
 
 def _tell_parent(tx: Tx, parent: TaskRow, child: TaskRow, stopped: ev.Stopped) -> None:

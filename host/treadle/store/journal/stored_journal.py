@@ -153,8 +153,10 @@ class StoredJournal:
         task = task_row(tx, self._claim.task_id)
         if not self._claim.holds(task):
             return None
+        if not events:  # Only the claim was in question. News waits for an append, as it does in a replay.
+            return _Stored(), []
         news = decode(bodies(tx, task, self.seq)) if task.seq != self.seq else []
-        if not events or events[0] in news:  # An earlier try landed, and only its answer was lost.
+        if events[0] in news:  # An earlier try landed, and only its answer was lost.
             return _Stored(), news
         if wanted.is_decision and news:
             return Overtaken(), news

@@ -41,6 +41,9 @@ def task_view(task: TaskRow) -> Json:
         "verified": task.verified,
         "agent": task.agent,
         "trigger": task.trigger_name,
+        "key": task.key,
+        "thread": task.thread,
+        "events_waiting": task.events_waiting,
         "workspace": task.workspace,
         "prompt": task.prompt,
         "model": task.model,
@@ -133,8 +136,10 @@ def _by_prefix(where: Callable[[str, str, str], list[T]], prefix: str, noun: str
 
 
 def tasks(tx: Tx, /, limit: int, before: int | None = None, search: str | None = None, **equal: str | None) -> Json:
-    """A page, newest first. `equal` holds columns: status, agent, trigger_name, parent."""
+    """A page, newest first. `equal` holds columns: status, agent, trigger_name, parent, key, thread."""
     tests: dict[str, object] = {f"{column} = ?": value for column, value in equal.items() if value}
+    if key := tests.pop("key = ?", None):
+        tests["parent IS NULL AND task_key = trigger_name || '/' || ?"] = key
     if before:
         tests["n < ?"] = before
     conditions, values = list(tests), list(tests.values())

@@ -16,8 +16,9 @@ from treadle.errors import Busy
 from treadle.store.engine.database import Tx
 from treadle.store.journal.appending import append, create, state_or_fail
 from treadle.store.journal.reading import children, task_row, tasks_where
+from treadle.store.queue import threads
 
-CANDIDATE_COLUMNS = "id, generation, lane, agent, trigger_name"
+CANDIDATE_COLUMNS = "id, generation, lane, agent, turn_trigger AS trigger_name"
 LACKING_CONFIG = "hold = 'config' AND not_before IS NULL AND COALESCE(pinned, '') = ?"
 
 
@@ -61,18 +62,28 @@ def delivered(tx: Tx, delivery: str) -> TaskRow | None:
 
 
 def submit(tx: Tx, task: ev.TaskCreated, delivery: str | None, limit: int, pinned: str | None = None) -> TaskRow:
-    """The new task, or the first one that came with this delivery id."""
+    """The new task, the one of its thread that takes it as an event, or the first that came with this delivery id."""
     if delivery and (first := delivered(tx, delivery)):
         return first
-    source = f"{task.trigger or ''}/"  # "0" is the character after "/", so the range is this source's lanes
-    sql = "SELECT COUNT(*) AS n FROM tasks WHERE status = 'queued' AND hold != 'wait' AND lane >= ? AND lane < ?"
-    if not pinned and tx.all(sql, source, source[:-1] + "0")[0]["n"] >= limit:
-        raise Busy(f"The queue is full ({limit} tasks from this source). Try again later, or raise queue_limit.")
-    create(tx, task, pinned)
+    continued = threads.task_to_continue(tx, task)
+    if not pinned and (continued is None or continued.has_ended):
+        _refuse_if_full(tx, task.trigger, limit)
+    if continued:
+        threads.add_event(tx, continued, task, limit)
+    else:
+        create(tx, task, pinned)
+    task_id = (continued or task).id
     if delivery:
         tx.run("DELETE FROM deliveries WHERE delivery = ?", delivery)  # Its first task may have been pruned.
-        tx.run("INSERT INTO deliveries VALUES (?, ?, ?)", delivery, task.id, task.at)
-    return task_row(tx, task.id)
+        tx.run("INSERT INTO deliveries VALUES (?, ?, ?)", delivery, task_id, task.at)
+    return task_row(tx, task_id)
+
+
+def _refuse_if_full(tx: Tx, trigger: str | None, limit: int) -> None:
+    source = f"{trigger or ''}/"  # "0" is the character after "/", so the range is this source's lanes
+    sql = "SELECT COUNT(*) AS n FROM tasks WHERE status = 'queued' AND hold != 'wait' AND lane >= ? AND lane < ?"
+    if tx.all(sql, source, source[:-1] + "0")[0]["n"] >= limit:
+        raise Busy(f"The queue is full ({limit} tasks from this source). Try again later, or raise queue_limit.")
 
 
 def lanes(tx: Tx) -> Iterator[str]:

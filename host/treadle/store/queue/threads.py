@@ -1,0 +1,56 @@
+"""Finding a thread's task, and giving it an event. What that means is in `core/lifecycle/threads.py`."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from treadle.core import events as ev
+from treadle.core.lifecycle import threads
+from treadle.core.lifecycle.rows import TaskRow
+from treadle.errors import Busy, Conflict
+from treadle.store.engine.database import Tx
+from treadle.store.journal import questions
+from treadle.store.journal.appending import append, wake_thread
+from treadle.store.journal.reading import children, state_or_damage, task_row, tasks_where
+
+
+def task_to_continue(tx: Tx, drafted: ev.TaskCreated) -> TaskRow | None:
+    """The task that takes `drafted` as an event. None if it names no thread, or must begin its thread afresh."""
+    if drafted.thread is None:
+        return None
+    for latest in tasks_where(tx, "thread = ? AND agent = ? ORDER BY n DESC LIMIT 1", drafted.thread, drafted.agent):
+        if threads.goes_on(latest, partial(state_or_damage, tx, latest)):
+            return latest
+    return None
+
+
+def add_event(tx: Tx, task: TaskRow, drafted: ev.TaskCreated, limit: int) -> None:
+    """Store the event, and wake the task if the event may. At most `limit` wait for one task."""
+    _refuse_other_options(task, drafted)
+    if task.events_waiting >= min(limit, threads.MAX_WAITING_EVENTS):
+        raise Busy(
+            f"This thread has {task.events_waiting} events that its task {task.id} has yet to read. "
+            "Try again once the task has gone on, or cancel it."
+        )
+    append(tx, task, *questions.withdraw_open(tx, task), threads.arrival(drafted))
+    wake_thread(tx, task_row(tx, task.id))
+    if task.hold == "delegate":
+        _wake_sub_agents(tx, task)
+
+
+def _wake_sub_agents(tx: Tx, parent: TaskRow) -> None:
+    for child in children(tx, parent):
+        withdrawals = questions.withdraw_open(tx, child)
+        if withdrawals or child.hold == "wait":
+            append(tx, child, *withdrawals, threads.hurry())
+        elif child.hold == "delegate":
+            _wake_sub_agents(tx, child)
+
+
+def _refuse_other_options(task: TaskRow, drafted: ev.TaskCreated) -> None:
+    """A task's model is fixed when it begins, so to accept another would be to ignore it."""
+    known = {task.model, task.first_model} - {None}
+    if drafted.model and drafted.model not in known:
+        raise Conflict(
+            f"This thread's task {task.id} keeps the model that it began with. Leave it out, or use another thread."
+        )
