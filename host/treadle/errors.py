@@ -51,3 +51,9 @@ class Unavailable(TreadleError):
 
     status = 503
     exit_code = 1
+
+
+class WaitTimeout(TreadleError, TimeoutError):
+    """A client stopped waiting for a task, which goes on."""
+
+    exit_code = 1

@@ -7,8 +7,9 @@ import pytest
 
 from support.forking import forking
 from treadle.api.routes import ROUTES
+from treadle.client.addresses import SocketAddress
 from treadle.client.client import Client
-from treadle.client.daemon_socket import DaemonSocket
+from treadle.client.daemon_http import DaemonHttp
 from treadle.client.host_thread import host_thread
 from treadle.client.in_process import InProcess
 from treadle.errors import TreadleError
@@ -38,14 +39,14 @@ def answers(client, task):
         "accounting": client.get("tasks", task[:8], "accounting"),
         "events": list(client.events(task, after=1, follow=True)),
         "spend": client.get("spend", days=2),
-        "again": client.post("tasks", body={"prompt": "Again"}, idempotency_key="k"),
+        "again": client.post_once("tasks", body={"prompt": "Again"}, idempotency_key="k"),
     }
 
 
 def test_both_transports_answer_and_refuse_alike(world):
     forking(world).serve()
-    remote = Client(DaemonSocket(world.places.socket))
-    task = world.wait(remote.post("tasks", body={"prompt": "First"}, idempotency_key="k"))
+    remote = Client(DaemonHttp(SocketAddress(world.places.socket)))
+    task = world.wait(remote.post_once("tasks", body={"prompt": "First"}, idempotency_key="k"))
     world.wait(world.post("Second"))
 
     with host_thread(world.places, "visitor") as thread:

@@ -21,7 +21,7 @@ FORKS.set_forkserver_preload(
             "treadle.api.app",
             "treadle.triggers.running",
             "treadle.cli.main",
-            "treadle.client.daemon_socket",
+            "treadle.client.daemon_http",
         ),
     ]
 )

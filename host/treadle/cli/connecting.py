@@ -27,10 +27,11 @@ def connect(places: Places) -> Iterator[Client]:
 
 
 def find_daemon(places: Places) -> Client | None:
-    from treadle.client.daemon_socket import DaemonSocket, find_socket
+    from treadle.client.addresses import find_socket
+    from treadle.client.daemon_http import DaemonHttp
 
-    path = find_socket(places)
-    return Client(DaemonSocket(path, _say_that_we_wait)) if path else None
+    address = find_socket(places)
+    return Client(DaemonHttp(address, on_wait=_say_that_we_wait)) if address else None
 
 
 def _say_that_we_wait() -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -11,8 +10,8 @@ from typing import Any, TypeVar
 import click
 
 from treadle.cli.options import filled, json_object
+from treadle.client.attachments import attached, read_start
 from treadle.client.transport import Json
-from treadle.core.file_limits import MAX_BYTES_AT_ONCE, MAX_FILES_AT_ONCE
 from treadle.errors import TooLarge, TreadleError
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -30,22 +29,13 @@ def _into_request(key: str, convert: Callable[[click.Context, click.Parameter, A
 
 
 def _attachments(context: click.Context, parameter: click.Parameter, paths: tuple[str, ...]) -> list[Json]:
-    if len(paths) > MAX_FILES_AT_ONCE:
-        raise TooLarge(f"There are {len(paths)} attachments, and the most is {MAX_FILES_AT_ONCE}. Zip them.")
-    attachments, room = [], MAX_BYTES_AT_ONCE
-    for path in paths:
-        data = _read(path, room + 1, "attach")
-        if (room := room - len(data)) < 0:
-            remedy = "Put large files in the workspace."
-            raise TooLarge(f"With {path}, the attachments are over the limit of {MAX_BYTES_AT_ONCE:,} bytes. {remedy}")
-        attachments.append({"name": Path(path).name, "data": base64.b64encode(data).decode()})
-    return attachments
+    return attached(paths)
 
 
 def _schema(context: click.Context, parameter: click.Parameter, given: str) -> Json | None:
     if given.lstrip().startswith("{"):
         return json_object(context, parameter, given)
-    if len(data := _read(given, MAX_SCHEMA_FILE_BYTES + 1, "read the schema")) > MAX_SCHEMA_FILE_BYTES:
+    if len(data := read_start(given, MAX_SCHEMA_FILE_BYTES + 1, "read the schema")) > MAX_SCHEMA_FILE_BYTES:
         raise TooLarge(f"{given} has over {MAX_SCHEMA_FILE_BYTES:,} bytes, which is too long for a schema. Shorten it.")
     try:
         return json_object(context, parameter, data.decode("utf-8-sig"))
@@ -69,16 +59,6 @@ def _metadata(context: click.Context, parameter: click.Parameter, entries: tuple
 def _absolute(context: click.Context, parameter: click.Parameter, folder: str) -> str:
     """The daemon has another current folder. Links and `..` are left for it to follow."""
     return str(Path(os.path.expanduser(folder)).absolute())  # noqa: PTH111 - leaves an unknown user as it is
-
-
-def _read(path: str, most_bytes: int, purpose: str) -> bytes:
-    try:
-        with open(os.path.expanduser(path), "rb") as file:  # noqa: PTH111, PTH123
-            return file.read(most_bytes)
-    except IsADirectoryError:
-        raise TreadleError(f"Cannot {purpose} {path}: it is a folder. Name one file, such as a zip of it.") from None
-    except OSError as error:
-        raise TreadleError(f"Cannot {purpose} {path}: {error.strerror}. Check the name.") from None
 
 
 def extras(command: F) -> F:

@@ -1,1 +1,1 @@
-"""Reaching the API's routes from Python: one client, over the daemon's socket or a host in this process."""
+"""Reaching the API's routes from Python: the public client, and what it and the CLI stand on."""

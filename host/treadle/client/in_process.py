@@ -15,7 +15,7 @@ from treadle.api.users import user_name
 from treadle.client.host_thread import HostThread
 from treadle.client.transport import Json, Request
 from treadle.config.parsing import explain
-from treadle.errors import TreadleError, Unavailable
+from treadle.errors import TreadleError
 from treadle.service.tasks import Origin
 
 
@@ -39,8 +39,17 @@ class InProcess:
         while batch := self._thread.call(next_batch):
             yield from batch.split("\n")[:-1]
 
-    def await_restart(self) -> None:
-        raise Unavailable("The host has stopped.")
+    def download(self, request: Request) -> Iterator[bytes]:
+        pieces: AsyncIterator[bytes] = self._handle(request).pieces
+
+        async def next_piece() -> bytes:
+            return await anext(pieces, b"")
+
+        while piece := self._thread.call(next_piece):
+            yield piece
+
+    def await_restart(self, deadline: float) -> bool:
+        return False
 
     def _handle(self, request: Request) -> Any:
         route, arguments = ROUTES.find(request.method, request.path)

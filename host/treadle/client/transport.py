@@ -35,6 +35,10 @@ class Transport(Protocol):
         """The answer line by line, without newlines. If it is `endless`, no silence is too long."""
         ...
 
-    def await_restart(self) -> None:
-        """After ConnectionLost: return when it is worth asking again, or raise Unavailable."""
+    def download(self, request: Request) -> Iterator[bytes]:
+        """A file, in pieces."""
+        ...
+
+    def await_restart(self, deadline: float) -> bool:
+        """After ConnectionLost: whether it became worth asking again before `deadline`, on the monotonic clock."""
         ...

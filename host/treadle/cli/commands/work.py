@@ -74,7 +74,7 @@ def submit(places: Places, /, wait: bool, idempotency_key: str | None, as_json: 
         raise TreadleError(
             f"No daemon is listening on {places.socket}. Start one with `treadle serve`, or use `treadle run`."
         )
-    task = daemon.post("tasks", body=new, idempotency_key=idempotency_key)
+    task = daemon.post_once("tasks", body=new, idempotency_key=idempotency_key)
     if wait:
         say(note(f"task {task['id']}"))
         return _wait_for(daemon, task, 0, as_json)
@@ -102,7 +102,7 @@ def resume(places: Places, /, task_id: str, wait: bool, as_json: bool, **request
     def begin(client: Client) -> tuple[Json, int]:
         before = client.get("tasks", task_id)
         given = {key: value for key, value in request.items() if value is not None}  # The daemon may be older.
-        return client.post("tasks", before["id"], "resume", body=given), before["events"]
+        return client.post_once("tasks", before["id"], "resume", body=given), before["events"]
 
     if not (daemon := find_daemon(places)):
         return _in_foreground(places, begin, as_json)
