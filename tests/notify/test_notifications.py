@@ -46,7 +46,8 @@ async def test_a_signed_notice_says_what_is_asked_and_is_retried_under_one_id(wo
     first, _, last = [Webhook(SECRET).verify(body, headers) for _, headers, body in receiver.requests]
     assert first == last
     assert {headers["webhook-id"] for _, headers, _ in receiver.requests} == {last["id"]}
-    assert (last["type"], last["url"]) == ("task.waiting", "https://treadle.example/#/approvals")
+    [(approval,)] = world.sql("SELECT id FROM approvals")
+    assert (last["type"], last["url"]) == ("task.waiting", f"https://treadle.example/#/approvals/{approval}")
     assert last["text"] == f"Task {task['id']} (default) is waiting for approval of shell__run"
     assert last["data"]["approvals"][0]["arguments"] == {"command": "echo [redacted]"}
 

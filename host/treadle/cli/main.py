@@ -21,10 +21,10 @@ EXIT_INTERRUPTED, EXIT_BROKEN_PIPE = 130, 141  # as a shell reports those signal
 # Each is MODULE.ATTRIBUTE. The command's name is the attribute's, less a trailing underscore.
 SECTIONS = {
     "Tasks": "work.run work.submit chat.chat work.resume tasks.cancel tasks.list_ tasks.show tasks.log",
-    "Approvals": "approvals.approvals approvals.approve approvals.deny instructions.accept",
+    "Approvals": "approvals.approvals approvals.approve approvals.deny approvals.answer instructions.accept",
     "Tools": "tooling.servers tooling.tools tooling.explain",
     "The daemon": "main.serve overview.status overview.spend triggers.triggers dashboard.dashboard cluster.cluster",
-    "Upkeep": "upkeep.init upkeep.doctor upkeep.service upkeep.prune upkeep.backup",
+    "Upkeep": "upkeep.init memory.memory upkeep.doctor upkeep.service upkeep.prune upkeep.backup",
     "Replay and evals": "replay.replay evals.eval_ evals.case",
 }
 COMMANDS = {entry.partition(".")[2].rstrip("_"): entry for entries in SECTIONS.values() for entry in entries.split()}

@@ -11,8 +11,9 @@ from treadle.config.live import LiveConfig
 from treadle.core.clip import head_and_tail, one_line
 from treadle.core.values import Json
 from treadle.store import outbox
-from treadle.store.engine.database import Store
-from treadle.store.journal.views import approval_view, timestamp
+from treadle.store.engine.database import Store, Tx
+from treadle.store.journal.reading import tasks_where
+from treadle.store.journal.views import approval_view, task_view, timestamp
 
 ARGUMENT_BYTES = 8000
 SLACK_CHARACTERS = 2900  # of the 3,000 that a section may have
@@ -22,7 +23,10 @@ async def event_of(config: LiveConfig, store: Store, notice: Json) -> Json:
     data, page, redact = dict(notice["data"]), "", config.redact
     if notice["occasion"] == "waiting":
         asked = await store.read(outbox.asked, data["task"]["id"], notice["at"])
-        data["approvals"], page = [*map(approval_view, asked)], "/#/approvals"
+        data["approvals"] = [*map(approval_view, asked)]
+        page = f"/#/approvals/{asked[0].id}" if len(asked) == 1 else "/#/approvals"
+        if data["task"]["parent"]:
+            data["root"] = await store.read(_root_of, data["task"]["parent"])
     elif "task" in data:
         page = f"/#/tasks/{data['task']['id']}"
     data = _each_string(data, lambda text: head_and_tail(redact(text), ARGUMENT_BYTES))
@@ -37,13 +41,19 @@ async def event_of(config: LiveConfig, store: Store, notice: Json) -> Json:
     }
 
 
+def _root_of(tx: Tx, parent: str) -> Json | None:
+    """The outermost task above a sub-agent, which has the trigger's key and thread. None if it has been pruned."""
+    for task in tasks_where(tx, "id = ?", parent):
+        return _root_of(tx, task.parent) if task.parent else task_view(task)
+    return None
+
+
 def slack_body(event: Json) -> Json:
     """What a model or a stranger wrote goes in plain-text blocks, so it cannot mention, link or format."""
     task, approvals = event["data"].get("task", {}), event["data"].get("approvals", [])
     details = [task.get("prompt") and f"Task: {one_line(task['prompt'], 300)}", task.get("result")]
     for approval in approvals:
-        shown = approval["preview"] or json.dumps(approval["arguments"], ensure_ascii=False)
-        details += [f"{approval['tool']} ({approval['reason']})\n{shown}", f"treadle approve {approval['id']}"]
+        details += _request_and_command(approval)
     texts = [{"type": "plain_text", "text": _escaped(text)} for text in (event["text"], *details) if text]
     if event["url"]:
         texts.append({"type": "mrkdwn", "text": f"<{_escaped(event['url'])}|Open the dashboard>"})
@@ -53,12 +63,27 @@ def slack_body(event: Json) -> Json:
     return {"text": summary, "blocks": blocks, "mrkdwn": False, "unfurl_links": False, "unfurl_media": False}
 
 
+def _request_and_command(approval: Json) -> list[str]:
+    if question := approval["question"]:
+        choices = (f"- {choice}" for choice in question["choices"])
+        return ["\n".join([question["text"], *choices]), f"treadle answer {approval['id']} TEXT"]
+    shown = approval["preview"] or json.dumps(approval["arguments"], ensure_ascii=False)
+    return [f"{approval['tool']} ({approval['reason']})\n{shown}", f"treadle approve {approval['id']}"]
+
+
+def _waits_for(approvals: list[Json]) -> str:
+    for approval in approvals:
+        if approval["question"]:
+            return f"asks: {one_line(approval['question']['text'], 300)}"
+    tools = ", ".join(dict.fromkeys(approval["tool"] for approval in approvals))
+    return f"is waiting for approval of {tools or 'a call'}"
+
+
 def _task_headline(data: Json) -> str:
     task = data["task"]
     name = f"Task {task['id']} ({task['agent']})"
     if task["status"] == "waiting":
-        tools = ", ".join(dict.fromkeys(approval["tool"] for approval in data["approvals"]))
-        return f"{name} is waiting for approval of {tools or 'a call'}"
+        return f"{name} {_waits_for(data['approvals'])}"
     verb = {"done": "is done", "failed": "failed", "cancelled": "was cancelled", "escalated": "needs a person"}
     reason = f": {one_line(task['reason'], 300)}" if task["reason"] else ", and verified" if task["verified"] else ""
     in_doubt = ", ".join(dict.fromkeys(write["tool"] for write in task.get("unknown_writes", ())))

@@ -13,6 +13,7 @@ from datetime import datetime
 from treadle.core.budget.limits import Budget
 from treadle.core.clip import head_and_tail
 from treadle.core.events import TaskCreated, TaskPrepared
+from treadle.core.own_tools import WAIT
 from treadle.core.policy import Verify
 from treadle.runtime.effective_config import EffectiveConfig
 from treadle_servers.settings import Confinement
@@ -32,7 +33,8 @@ def briefing(
     ]
     if own_shell and "shell__run" in tools:
         lines.append(f"Commands: {_commands(effective)}")
-    lines.append(f"Budget: {_budget(task.budget)}")
+    waits_count = " (waiting counts)" if task.foreground and WAIT.name in tools else ""
+    lines.append(f"Budget: {_budget(task.budget)}{waits_count}")
     # As the operator wrote it: the prepared one also protects programs that do not exist.
     verify = prepared.verify and (task.verify or effective.agent.verify)
     lines += _checks(verify, redact) if verify else ["Verifier: none"]

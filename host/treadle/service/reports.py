@@ -18,7 +18,7 @@ from treadle.config.live import LiveConfig
 from treadle.core.budget.daily_caps import Cap
 from treadle.core.budget.price import nano, usd
 from treadle.core.gates.admission import gate
-from treadle.core.own_tools import DELEGATE, READ_OUTPUT
+from treadle.core.own_tools import DELEGATE, READ_OUTPUT, REMEMBER
 from treadle.core.values import Json, ToolSpec
 from treadle.errors import NotFound, TreadleError
 from treadle.places import Places
@@ -167,6 +167,7 @@ class Reports:
 
     async def _catalog(self, own: EffectiveConfig) -> list[ToolSpec]:
         tools = [*(await self._supervisor.catalog(own.scope)).tools, READ_OUTPUT]
+        tools += [REMEMBER] if own.agent.memory else []
         return [*tools, DELEGATE] if own.policy.agents else tools
 
     def _verdict(self, own: EffectiveConfig, tool: ToolSpec, arguments: Json) -> Json:

@@ -1,4 +1,4 @@
-"""`treadle approvals`, `approve` and `deny`."""
+"""`treadle approvals`, `approve`, `deny` and `answer`."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from treadle.cli.connecting import connect
 from treadle.cli.display.questions import card
 from treadle.cli.display.terminal import emit, emit_json, line, say
 from treadle.cli.display.wording import command
+from treadle.client.client import Client
 from treadle.client.transport import Json
 from treadle.errors import TreadleError
 from treadle.places import Places
@@ -19,7 +20,7 @@ from treadle.places import Places
 @options.as_json
 @click.pass_obj
 def approvals(places: Places, task: str | None, as_json: bool) -> None:
-    """Show the calls that wait for a person, oldest first."""
+    """Show the calls and questions that wait for a person, oldest first."""
     with connect(places) as client:
         found = client.items("approvals", task=task)
     if as_json:
@@ -29,7 +30,11 @@ def approvals(places: Places, task: str | None, as_json: bool) -> None:
     if not found:
         return say("Nothing waits for approval.")
     which = found[0]["id"] if len(found) == 1 else "ID"
-    return say(f"To decide: {command('approve', which)}  or  {command('deny', which)}")
+    if not all(approval.get("question") for approval in found):
+        say(f"To decide: {command('approve', which)}  or  {command('deny', which)}")
+    if any(approval.get("question") for approval in found):
+        say(f"To answer: {command('answer', which, 'TEXT')}")
+    return None
 
 
 @click.command()
@@ -53,18 +58,47 @@ def deny(places: Places, approval_id: str, reason: str | None, as_json: bool) ->
     _decide(places, approval_id, {"decision": "deny", "reason": reason}, as_json)
 
 
+@click.command()
+@options.approval_id
+@click.argument("text", callback=options.prompt_text)
+@options.as_json
+@click.pass_obj
+def answer(places: Places, approval_id: str, text: str, as_json: bool) -> None:
+    """Answer an agent's question. ID is the question's.
+
+    A TEXT of - is read from stdin.
+    """
+    with connect(places) as client:
+        _report(client, client.post("approvals", approval_id, "answer", body={"text": text}), as_json)
+
+
 def _decide(places: Places, approval_id: str, decision: Json, as_json: bool) -> None:
     with connect(places) as client:
-        if decision.get("answer") is not None and not client.get("approvals", approval_id)["form"]:
-            raise TreadleError("That approval has no form, so it takes no --answer. Its call runs exactly as shown.")
-        approval = client.post("approvals", approval_id, body=decision)
-        task = client.get("tasks", approval["task_id"])
-        while task["parent"]:
-            task = client.get("tasks", task["parent"])
+        if decision.get("answer") is not None:
+            _require_form(client.get("approvals", approval_id))
+        _report(client, client.post("approvals", approval_id, body=decision), as_json)
+
+
+def _require_form(approval: Json) -> None:
+    if approval.get("question"):
+        raise TreadleError(f"That is the agent's question, and has no form. Use: treadle answer {approval['id']} TEXT")
+    if not approval["form"]:
+        raise TreadleError("That approval has no form, so it takes no --answer. Its call runs exactly as shown.")
+
+
+def _report(client: Client, approval: Json, as_json: bool) -> None:
+    task = client.get("tasks", approval["task_id"])
+    while task["parent"]:
+        task = client.get("tasks", task["parent"])
     if as_json:
         emit_json(approval)
     else:
-        verb = "Approved" if decision["decision"] == "approve" else "Denied"
-        emit(f"{verb} {line(approval['tool'])} for task {approval['task_id']}.")
+        emit(f"{_what_was_done(approval)} for task {approval['task_id']}.")
     if not client.daemon:
         say(f"The decision is recorded, and no daemon is running. To go on: {command('resume', task['id'])}")
+
+
+def _what_was_done(approval: Json) -> str:
+    if approval.get("question"):
+        return "Answered the question" if approval["answer"] else "Closed the question, with no answer,"
+    return f"{'Approved' if approval['decision'] == 'approve' else 'Denied'} {line(approval['tool'])}"

@@ -127,7 +127,9 @@ def origin(workspace: str | None, allow: tuple[str, ...], verify: str | None) ->
     workspace = workspace and os.path.expanduser(workspace)  # noqa: PTH111 - leaves an unknown user as it is
     if not workspace and here != here.encode(errors="replace").decode():
         raise TreadleError(f"The name of the folder {here} is not UTF-8. Rename it, or give --workspace.")
-    return Origin(workspace=workspace, default_workspace=here, allow=allow, verify_command=verify)
+    return Origin(
+        workspace=workspace, default_workspace=here, at_terminal=can_ask(), allow=allow, verify_command=verify
+    )
 
 
 def warn_of_no_config(places: Places) -> None:

@@ -65,6 +65,8 @@ def _troubles(event: Json) -> list[str]:
             return [*map(warning, warnings)]
         case {"type": "model_failed", "failure": {"kind": "overflow" | "bad_tool", "message": message}}:
             return [warning(message)]
+        case {"type": "held", "kind": "wait", "seconds": seconds}:
+            return [note(f"sleeping for {duration(seconds)}")]
         case {"type": "held", "reason": str(reason)} if reason != "delegate":
             return [_held(event), *_need(event)]
         case {"type": "fell_back", "previous": previous, "model": model}:
@@ -109,6 +111,8 @@ def _history(event: Json, room: int) -> list[str]:
             return [note(f"task {event['id']} for agent {event['agent']} in {event['workspace']}"), *_quoted(prompt)]
         case {"type": "resumed"}:
             return _resumed(event)
+        case {"type": "approval_requested", "question": {"text": text}}:
+            return [f"{style('?', 'yellow')} question {event['id']}: {line(text)}"]
         case {"type": "approval_requested"}:
             return [
                 f"{style('?', 'yellow')} {line(event['tool'])} needs approval {event['id']}: {line(event['reason'])}"
@@ -131,6 +135,10 @@ def _resumed(event: Json) -> list[str]:
 
 
 def _decided(event: Json) -> str:
+    if event.get("text"):
+        return note(f"answered by {event['by']}: {event['text']}")
+    if event["decision"] == "withdrawn":
+        return note("the question was withdrawn, since a message came")
     if event["decision"] == "deny":
         how = "denied"
     else:

@@ -91,6 +91,8 @@ def unknown_writes(task: Json) -> list[str]:
 
 
 def how_to_decide(approval: Json) -> str:
+    if approval.get("question"):
+        return f"To go on: {command('answer', approval['id'], 'TEXT')}"
     answer = ["--answer", "{…}"] if approval["form"] else []
     return f"To go on: {command('approve', approval['id'], *answer)}  or  {command('deny', approval['id'])}"
 

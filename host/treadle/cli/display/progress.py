@@ -15,6 +15,7 @@ from treadle.client.transport import Json
 
 SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 UNDECIDED = "\r\u200c\u200d\ufe0f"  # whether these are harmless depends on what comes next
+HOLDS = {"delegate": "waiting for sub-agents", "wait": "sleeping"}
 PURPOSES = {"step": "thinking", "checkpoint": "writing a checkpoint", "compaction": "compacting", "judge": "judging"}
 
 
@@ -137,7 +138,7 @@ class Progress:
             case {"type": "command_started", "name": name}:
                 return f"{name} command"
             case {"type": "held", "reason": reason}:
-                return "waiting for sub-agents" if reason == "delegate" else "held"
+                return HOLDS.get(reason, "held")
         return None
 
     def _stream(self, text: str, last: bool = False) -> None:

@@ -36,7 +36,10 @@ def ask(client: Client, approval: Json) -> None:
         say(warning(f"this request takes {len(shown)} lines; scroll up to read all of it"))
     while True:
         try:
-            client.post("approvals", approval["id"], body=_decision(approval))
+            if question := approval.get("question"):
+                client.post("approvals", approval["id"], "answer", body={"text": _answer(question["choices"])})
+            else:
+                client.post("approvals", approval["id"], body=_decision(approval))
             return say()
         except Conflict as error:  # Someone else has decided, or it has expired.
             return say(note(str(error)))
@@ -48,23 +51,51 @@ def ask(client: Client, approval: Json) -> None:
 
 def card(approval: Json) -> list[str]:
     """All that a person needs in order to decide. Each row of the preview has a bar, so none can pass for ours."""
-    wants = "asks a question" if approval["form"] else "needs approval"
-    head = f"{style(line(approval['tool']), bold=True)} {wants}: {line(approval['reason'])}"
     when = f"asked {relative(approval['created_at'])}"
     when += f" · expires {relative(approval['expires_at'])}" if approval["expires_at"] else ""
     preview = approval["preview"] or json.dumps(approval["arguments"], indent=2, ensure_ascii=False)
-    form = (approval["form"] or {}).get("properties", {})
+    noun = "question" if approval.get("question") else "approval"
     bar, diff = style("│ ", "yellow"), preview.startswith("--- ")
     return [
-        f"{style('?', 'yellow', bold=True)} {head}",
+        f"{style('?', 'yellow', bold=True)} {_headline(approval)}",
         *(
             bar + style(row, DIFF_COLOURS.get(text[:1]) if diff else None)
             for text in _visible(preview)
             for row in _rows(text)
         ),
-        *(bar + style(f"  {_label(name, field)}", "cyan") for name, field in form.items()),
-        style(f"  approval {approval['id']} · task {approval['task_id']} · {when}", dim=True),
+        *(bar + style(f"  {text}", "cyan") for text in _what_to_give(approval)),
+        style(f"  {noun} {approval['id']} · task {approval['task_id']} · {when}", dim=True),
     ]
+
+
+def _headline(approval: Json) -> str:
+    if approval.get("question"):
+        return style("The agent asks", bold=True)
+    wants = "asks a question" if approval["form"] else "needs approval"
+    return f"{style(line(approval['tool']), bold=True)} {wants}: {line(approval['reason'])}"
+
+
+def _what_to_give(approval: Json) -> list[str]:
+    """A question's choices, or a form's fields."""
+    if question := approval.get("question"):
+        choices = question["choices"]
+        marks = [f"{number}." for number in _numbered(choices)] or ["-"] * len(choices)
+        return [f"{mark} {line(choice)}" for mark, choice in zip(marks, choices, strict=True)]
+    return [_label(name, field) for name, field in (approval["form"] or {}).get("properties", {}).items()]
+
+
+def _numbered(choices: list[str]) -> dict[str, str]:
+    """Empty if a choice begins with a digit, since a number that was typed could then mean either."""
+    if any(choice[:1].isdigit() for choice in choices):
+        return {}
+    return {str(number): choice for number, choice in enumerate(choices, 1)}
+
+
+def _answer(choices: list[str]) -> str:
+    numbered = _numbered(choices)
+    while not (typed := _read("Your answer (a number, or your own words): " if numbered else "Your answer: ")):
+        say(note("type an answer, or Ctrl-C to answer later"))
+    return numbered.get(typed, typed)
 
 
 def _visible(preview: str) -> list[str]:
