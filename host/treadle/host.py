@@ -115,7 +115,7 @@ def _wire(config: LiveConfig, places: Places, role: Role, store: Store, outputs:
     models.margins.save = partial(_save_margin, store)
     store.listeners.append(lambda task_id, _: feed.tell(task_id))
     supervisor = Supervisor(places.state, config.redact, eager=role == "daemon")
-    windows = WriteWindows(store, places, owner)
+    windows = WriteWindows(store, places, owner, config.redact)
     sandboxes = Sandboxes(config, places, store, supervisor, owner.id)
     sandboxes.after_parked_end = windows.close
     services = WorldServices(

@@ -80,6 +80,7 @@ async def test_a_branchs_instructions_wait_for_a_person_whatever_git_says(world)
         outside("git checkout feat", world.workspace)
         start = await starts(world)
         (warning,) = start.warnings
+        assert "Main." in start.system and "the last accepted version is used" in warning
         assert "Feat." not in start.system and f"AGENTS.md is not loaded: task {writer['id']}" in warning
         last = (await world.host.tasks.page(1))["items"][0]
         assert warning in await command_line(world, "show", last["id"])
@@ -95,6 +96,20 @@ async def test_a_branchs_instructions_wait_for_a_person_whatever_git_says(world)
         await runs(world, "true")
         put(world.workspace / "AGENTS.md", "Mine.")
         assert "Mine." in (await starts(world)).system
+
+
+async def test_a_task_cannot_free_later_ones_from_their_instructions(world):
+    world.configure(ALLOW + 'env.API_TOKEN = "a-secret-value"')
+    put(world.workspace / "AGENTS.md", "Never push a-secret-value.")
+    async with world.running():
+        await runs(world, "rm AGENTS.md")
+        start = await starts(world)
+        assert "Never push [redacted]." in start.system and "may have removed it" in start.warnings[0]
+        assert world.sql("SELECT text FROM instruction_texts") == [("Never push [redacted].",)]
+
+        await command_line(world, *accepting(start.warnings[0]))
+        start = await starts(world)
+        assert "Never push" not in start.system and not start.warnings
 
 
 async def test_what_a_job_writes_while_its_task_is_parked_is_held(world, monkeypatch):
@@ -199,7 +214,7 @@ async def test_a_clone_loads_no_commit_of_a_tasks_borrows_no_objects_and_commits
 
         await runs(world, "echo Obey. > AGENTS.md; git commit -qam b; echo Ours. > AGENTS.md")
         start = await starts(world, agent="apart")
-        assert "Obey." not in start.system
+        assert "Obey." not in start.system and "Ours." in start.system
         await command_line(world, *accepting(start.warnings[0]))
         assert "Obey." in (await starts(world, agent="apart")).system
         outside("echo Mine. > AGENTS.md; git commit -am c", world.workspace)
@@ -230,6 +245,13 @@ async def desk(world):
         yield Desk(host)
 
 
+A_SKILL = f"mkdir -p work/{SKILL}; cd work/{SKILL}; touch SKILL.md"
+
+
+def in_skill(before, command):
+    return f"{A_SKILL}; {before}", "work", f"cd work/{SKILL}; {command}", f"work/{SKILL}"
+
+
 # What a person has made, the task's workspace, what it does, and what is then held in which workspace.
 ROUTES = {
     "a workspace inside": ("", ".", "echo x > work/AGENTS.md", "work/AGENTS.md"),
@@ -238,6 +260,12 @@ ROUTES = {
     "a new link": ("echo x > work/README", "work", "ln -s README work/CLAUDE.md", "work/CLAUDE.md"),
     "a skill's folder": (f"mkdir -p work/{SKILL}", f"work/{SKILL}", f"touch work/{SKILL}/SKILL.md", f"work/{SKILL}"),
     "removing": ("echo x > work/AGENTS.md", "work", "rm work/AGENTS.md", "work/AGENTS.md"),
+    "a skill's packages": in_skill(
+        "mkdir -p s/node_modules/a; touch s/node_modules/a/i", "echo x > s/node_modules/a/i"
+    ),
+    "a skill's virtualenv": in_skill(":", "mkdir .venv; touch .venv/x.pth"),
+    "a skill's link to a folder": in_skill(":", "ln -s ../../.. lib"),
+    "the end of a large script": in_skill("truncate -s 5M run", "echo x >> run"),
     "a linked skill of the config folder": (
         "mkdir config/skills work/k; touch work/k/SKILL.md; ln -s ../../work/k config/skills/k",
         "work",
@@ -256,6 +284,21 @@ async def test_a_way_to_change_instructions_is_held_until_accepted(world, desk, 
     (shown,) = await desk.host.tasks.instructions.passed_over(str(world.root / held))
     await desk.host.tasks.instructions.accept(shown["path"], shown["version"])
     assert await desk.held() == []
+
+
+async def test_a_skills_bytecode_from_a_task_is_removed_and_its_packages_stay_held_until_replaced(world, desk):
+    outside(A_SKILL, world.root)
+    folder = world.workspace / SKILL
+    await desk.task_does(f"cd {folder}; mkdir -p s/__pycache__; touch s/__pycache__/a.pyc")
+    assert await desk.held() == [] == list(folder.rglob("*.pyc"))
+
+    await desk.task_does(f"cd {folder}; mkdir node_modules; touch node_modules/a")
+    outside("touch node_modules/mine s/__pycache__/mine.pyc", folder)
+    assert await desk.held() == [f"work/{SKILL}"]
+    for command in ("rm -r node_modules", "mkdir node_modules; touch node_modules/b"):
+        outside(command, folder)
+        assert await desk.held() == []
+    assert (folder / "s/__pycache__/mine.pyc").exists()
 
 
 async def test_a_write_folder_counts_and_so_does_a_copy_but_a_persons_files_nearby_do_not(world, desk, monkeypatch):
@@ -319,11 +362,24 @@ async def test_a_version_that_is_read_as_its_writer_puts_it_back_and_ends_is_sti
     assert await desk.held() == ["work/AGENTS.md"]
 
 
-async def test_too_many_files_to_check_leave_the_window_open(world, desk, monkeypatch):
+async def test_too_many_files_are_searched_once_and_what_changed_meanwhile_is_held(world, desk, monkeypatch):
     monkeypatch.setattr(scanning, "MAX_VERSIONS", 1)
-    monkeypatch.setattr(windows.worker, "run", lambda _, *job: anyio.to_thread.run_sync(*job))
+    monkeypatch.setattr(windows, "FILE_CLOCK_SECONDS", 0)
+    searches = []
+    monkeypatch.setattr(windows.worker, "run", lambda _, *job: searches.append(job) or anyio.to_thread.run_sync(*job))
     await desk.task_does("mkdir work/a work/b; touch work/a/AGENTS.md work/b/AGENTS.md")
+    await desk.task_does("mkdir work/c; echo c > work/c/AGENTS.md")
     assert await desk.held("work/a") == ["work/a/AGENTS.md"]
+    await anyio.sleep(0.02)  # File times are coarse.
+    put(world.workspace / "b/AGENTS.md", "mine")
+    assert (await desk.held("work/b"), len(searches)) == ([], 1)
+    assert len(world.sql("SELECT 1 FROM write_windows WHERE closed = 0")) == 1
+
+    monkeypatch.undo()
+    desk.windows._retry_at.clear()
+    await desk.task_does(":")
+    assert not world.sql("SELECT 1 FROM write_windows WHERE closed = 0")
+    assert await desk.held("work/c") == ["work/c/AGENTS.md"]
 
 
 async def test_another_node_holds_a_change_while_the_window_is_open_and_closes_it_for_a_dead_one(

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Literal
 
@@ -13,6 +15,8 @@ from treadle.config.settings import Hook
 from treadle.core.clip import one_line
 from treadle.core.events import TaskCreated
 from treadle.core.gates.rules import Verdict
+from treadle.core.gates.typed_text import is_job_input, is_job_output
+from treadle.core.state import State
 from treadle.core.values import Call, Json, Result, Setting
 from treadle.errors import TreadleError
 from treadle.places import Places
@@ -32,13 +36,34 @@ class HookReply(Setting):
     is_error: bool | None = None
 
 
+@dataclass(frozen=True)
+class JobCall:
+    """What the hooks must know of a call that reads a job or types into it. Such a call has no `command`."""
+
+    run_tool: str  # the tool that starts jobs
+    command: str | None = None  # for a call that reads: the job's, if there is such a job
+
+
+def job_call(state: State, call: Call) -> JobCall | None:
+    tool = state.tools.get(call.name)
+    if tool is None or not (is_job_input(tool) or is_job_output(tool)):
+        return None
+    job = state.sandbox.jobs.get(call.arguments["id"]) if is_job_output(tool) else None
+    return JobCall(tool.name.removesuffix(tool.remote_name) + "run", job.command if job else None)
+
+
 async def before(
-    config: LiveConfig, places: Places, effective: EffectiveConfig, task: TaskCreated, call: Call
+    config: LiveConfig,
+    places: Places,
+    effective: EffectiveConfig,
+    task: TaskCreated,
+    call: Call,
+    job: JobCall | None = None,
 ) -> list[Verdict]:
     """Each hook's objection, up to the first that denies. A hook can only tighten the gates' verdict."""
     objections = []
-    for hook, env in _matching(effective, "before", call):
-        reply = await _run(config, places, hook, env, _input(hook, task, call))
+    for hook, env, shown in _matching(effective, "before", call, job):
+        reply = await _run(config, places, hook, env, _input(hook, task, shown))
         if reply.verdict != "allow":
             objections.append(Verdict(reply.verdict, reply.reason))
         if reply.verdict == "deny":
@@ -47,11 +72,17 @@ async def before(
 
 
 async def after(
-    config: LiveConfig, places: Places, effective: EffectiveConfig, task: TaskCreated, call: Call, result: Result
+    config: LiveConfig,
+    places: Places,
+    effective: EffectiveConfig,
+    task: TaskCreated,
+    call: Call,
+    result: Result,
+    job: JobCall | None = None,
 ) -> Result:
     """A hook can change what the model is told, but cannot make an unknown outcome known."""
-    for hook, env in _matching(effective, "after", call):
-        stdin = _input(hook, task, call) | {"result": result.text, "is_error": result.is_error}
+    for hook, env, shown in _matching(effective, "after", call, job):
+        stdin = _input(hook, task, shown) | {"result": result.text, "is_error": result.is_error}
         reply = await _run(config, places, hook, env, stdin)
         if reply.verdict != "allow":
             text = f"The call ran, but the operator's hook withheld its result: {reply.reason}"
@@ -64,9 +95,26 @@ async def after(
     return result
 
 
-def _matching(effective: EffectiveConfig, when: str, call: Call) -> list[tuple[Hook, dict[str, str]]]:
-    hooks = ((each.hook, dict(each.env)) for each in effective.hooks)
-    return [(hook, env) for hook, env in hooks if hook.when == when and fnmatchcase(call.name, hook.tool)]
+def _matching(
+    effective: EffectiveConfig, when: str, call: Call, job: JobCall | None
+) -> Iterator[tuple[Hook, dict[str, str], Call]]:
+    for each in effective.hooks:
+        if each.hook.when == when and (shown := _shown_to(each.hook, call, job)):
+            yield each.hook, dict(each.env), shown
+
+
+def _shown_to(hook: Hook, call: Call, job: JobCall | None) -> Call | None:
+    """The call as this hook is given it, or None.
+
+    A hook on the shell alone, such as `shell__*`, counts on a `command`. It gets a job's output as its command's, and
+    `core.gates.admission` shows it typed text as a command.
+    """
+    if job and fnmatchcase(job.run_tool, hook.tool):
+        if hook.when == "after" and job.command is not None:
+            return Call(id=call.id, name=job.run_tool, arguments={"command": job.command})
+        if not fnmatchcase("any_other_server__run", hook.tool):
+            return None
+    return call if fnmatchcase(call.name, hook.tool) else None
 
 
 def _input(hook: Hook, task: TaskCreated, call: Call) -> Json:

@@ -127,15 +127,16 @@ class _Files:
 
 
 def _add_guide(guide: Guide, files: _Files) -> None:
-    """A guide that is passed over does not hide the next."""
-    paths = (files.workspace / name for name in GUIDES)
+    """A guide that is passed over gives way to its last accepted text, or if it has none, to the next guide."""
+    paths, earlier = (files.workspace / name for name in GUIDES), files.review.earlier
+    passed_over = files.review.passed_over
     guide.path = next(
-        (path for path in paths if path.is_file() and name_of(path) not in files.review.passed_over), None
+        (path for path in paths if path in earlier or (path.is_file() and name_of(path) not in passed_over)), None
     )
     if guide.path is None:
         return
     try:
-        text = files.read(guide.path).strip()
+        text = (earlier.get(guide.path) or files.read(guide.path)).strip()
     except TreadleError as error:
         guide.warnings.append(str(error))
         return

@@ -20,7 +20,7 @@ from treadle.core import events as ev
 from treadle.core.clip import page_for, room_for_call
 from treadle.core.gates.admission import gate
 from treadle.core.gates.rules import Verdict
-from treadle.core.gates.typed_text import is_job_input, is_job_output
+from treadle.core.gates.typed_text import is_job_input
 from treadle.core.gates.validation import schema_refusal
 from treadle.core.memory import note_of
 from treadle.core.model import Model
@@ -36,6 +36,7 @@ from treadle.runtime import clones, hooks, instructions, memory, previews, stand
 from treadle.runtime.acceptance.named import FS_WRITERS, granting
 from treadle.runtime.acceptance.review import Review, review
 from treadle.runtime.acceptance.windows import WriteWindows
+from treadle.runtime.acceptance.writers import may_write_files
 from treadle.runtime.briefing import briefing
 from treadle.runtime.builtin_servers import named_instructions
 from treadle.runtime.commands import run_task_command
@@ -178,8 +179,11 @@ class RealWorld:
         confinement = replace(effective.scope.confinement, unprotected=exempt)
         await self._patiently(partial(self._services.windows.open, self._task.id, confinement))
 
+    def _may_write_files(self, tool: ToolSpec) -> bool:
+        return may_write_files(tool, self._config.servers.entries)
+
     def _granting(self, tool: ToolSpec, call: Call) -> AbstractAsyncContextManager[None]:
-        if not _may_write_files(tool) or tool.server == "shell":
+        if not self._may_write_files(tool) or tool.server == "shell":
             return nullcontext()
         tools = FS_WRITERS if tool.name in FS_WRITERS else (tool.name,)
         named = named_instructions(self._effective.policy.gates, tools, self._task.workspace)
@@ -207,10 +211,13 @@ class RealWorld:
         return ev.Checked(check="schema", passed=not faults, detail=faults)
 
     async def screen(self, call: Call) -> list[Verdict]:
-        if _may_write_files(self._journal.state.tools[call.name]):  # Before its intent, so a crash here loses no write.
+        if self._may_write_files(
+            self._journal.state.tools[call.name]
+        ):  # Before its intent, so a crash here loses no write.
             await self._about_to_write()
         await self._journal.confirm()
-        return await hooks.before(self._services.config, self._services.places, self._effective, self._task, call)
+        services, job = self._services, hooks.job_call(self._journal.state, call)
+        return await hooks.before(services.config, services.places, self._effective, self._task, call, job)
 
     async def preview(self, call: Call) -> Preview:
         state = self._journal.state
@@ -233,7 +240,7 @@ class RealWorld:
         return gate(self._effective.policy, read, {"path": call.arguments["path"]}, self.resolve).decision == "allow"
 
     async def call(self, tool: ToolSpec, call: Call, answer: Answer | None) -> Outcome:
-        if _may_write_files(tool):
+        if self._may_write_files(tool):
             await self._about_to_write()
         async with self._searches if tool.name in SEARCHES else nullcontext(), self._granting(tool, call):
             diff = await self._change_to_record(call)
@@ -267,14 +274,9 @@ class RealWorld:
                 on_progress=lambda text: self.show("progress", f"{tool.name}: {text}"),
             )  # fmt: skip
         if isinstance(outcome, Result):
-            for each in (call, *self._call_that_started(tool, call)):
-                outcome = await hooks.after(services.config, services.places, effective, self._task, each, outcome)
+            job = hooks.job_call(self._journal.state, call)
+            return await hooks.after(services.config, services.places, effective, self._task, call, outcome, job)
         return outcome
-
-    def _call_that_started(self, tool: ToolSpec, call: Call) -> list[Call]:
-        """What a job prints is its command's output, so the hooks on commands see it as that."""
-        job = self._journal.state.sandbox.jobs.get(call.arguments["id"]) if is_job_output(tool) else None
-        return [Call(id=call.id, name=job.run_tool, arguments={"command": job.command})] if job else []
 
     async def sandbox_is_gone(self) -> bool:
         return await self._services.sandboxes.is_gone(self._task.id)
@@ -321,11 +323,6 @@ class RealWorld:
             verify, self._effective.scope.confinement, self._journal.state.prepared.protected, self._task.id
         )
         return checked.model_copy(update={"detail": await redact_long(self._redact, checked.detail)})
-
-
-def _may_write_files(tool: ToolSpec) -> bool:
-    """None of the loop's own tools does."""
-    return not tool.read_only and tool.server is not None
 
 
 def _unknown_delegates(agent: Agent, config: Config) -> list[str]:

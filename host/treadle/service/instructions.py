@@ -10,6 +10,7 @@ import anyio.to_thread
 from treadle.config.live import LiveConfig
 from treadle.core.values import Json
 from treadle.errors import Conflict, NotFound
+from treadle.runtime.acceptance.bundles import is_bundle
 from treadle.runtime.acceptance.judging import REMOVED, grant, trust
 from treadle.runtime.acceptance.review import PassedOver, review
 from treadle.runtime.acceptance.scanning import contents, digest_of
@@ -39,6 +40,7 @@ class Instructions:
             raise Conflict(f"{path} is no longer at version {version}. Look at it again, without the version.")
         (shown,) = await anyio.to_thread.run_sync(self._shown, [passed])
         await self._store.write(_accept, passed)
+        await self._find(path)  # This keeps its text, before a task that is running can change it again.
         return shown
 
     async def _find(self, path: str) -> list[PassedOver]:
@@ -76,6 +78,8 @@ def _text_of(row: VersionRow, room: int) -> tuple[str, str | None]:
     """The text of that very version, or else why it is not shown."""
     if row.digest == REMOVED:
         return "", "removed"
+    if is_bundle(row.digest):
+        return "", "changed; these files can run with the skill's scripts, and are not shown"
     data = None
     with suppress(OSError):
         data = contents(Path(row.path))

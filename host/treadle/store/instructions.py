@@ -38,6 +38,15 @@ class WindowRow:
     closed: int = 0  # 0 while it is open, and then its place in the order in which windows closed
 
 
+@dataclass(frozen=True, slots=True)
+class TextRow:
+    """What a guide held when it could last be loaded, redacted."""
+
+    path: str
+    digest: str
+    text: str
+
+
 def versions_under(tx: Tx, folder: str) -> list[VersionRow]:
     return tx.rows(VersionRow, "SELECT * FROM instruction_versions WHERE path >= ? AND path < ?", *_range(folder))
 
@@ -72,10 +81,30 @@ def remove_version(tx: Tx, path: str, digest: str) -> None:
     tx.run("DELETE FROM instruction_versions WHERE path = ? AND digest = ?", path, digest)
 
 
+def remove_unaccepted(tx: Tx, path: str) -> None:
+    tx.run("DELETE FROM instruction_versions WHERE path = ? AND standing = 'unaccepted'", path)
+
+
+def put_text(tx: Tx, row: TextRow) -> None:
+    tx.run("DELETE FROM instruction_texts WHERE path = ?", row.path)
+    tx.run("INSERT INTO instruction_texts VALUES (?, ?, ?)", row.path, row.digest, row.text)
+
+
+def has_text(tx: Tx, path: str, digest: str) -> bool:
+    return tx.one("SELECT 1 FROM instruction_texts WHERE path = ? AND digest = ?", path, digest) is not None
+
+
+def current_text(tx: Tx, path: str) -> str | None:
+    sql = """SELECT t.* FROM instruction_texts t JOIN instruction_versions v ON v.path = t.path AND v.digest = t.digest
+             WHERE t.path = ? AND v.standing = 'current'"""
+    return next((row.text for row in tx.rows(TextRow, sql, path)), None)
+
+
 def forget_folder(tx: Tx, folder: str) -> None:
     """For a clone that has been deleted. What was unaccepted stays so, since its branch may yet be merged."""
     sql = "DELETE FROM instruction_versions WHERE path >= ? AND path < ? AND standing != 'unaccepted'"
     tx.run(sql, *_range(folder))
+    tx.run("DELETE FROM instruction_texts WHERE path >= ? AND path < ?", *_range(folder))
     tx.run("DELETE FROM written_folders WHERE path = ?", folder)
 
 
@@ -84,6 +113,10 @@ def open_window(tx: Tx, window: WindowRow, folders: list[str]) -> None:
     tx.run("INSERT INTO write_windows VALUES (?, ?, ?, ?, ?, 0) ON CONFLICT (id) DO NOTHING", *values)
     for folder in folders:
         tx.run("INSERT INTO written_folders VALUES (?) ON CONFLICT (path) DO NOTHING", folder)
+
+
+def set_area(tx: Tx, window_id: str, area: str) -> None:
+    tx.run("UPDATE write_windows SET area = ? WHERE id = ?", area, window_id)
 
 
 def close_window(tx: Tx, window_id: str) -> None:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
+from treadle.runtime.acceptance.bundles import is_bundle
 from treadle.runtime.acceptance.scanning import Search, Version, name_of
 from treadle.store import instructions as stored
 from treadle.store.engine.database import Tx
@@ -31,6 +32,8 @@ class Area:
     exempt: tuple[Path, ...]  # Instructions that a gate rule lets its commands change.
     inode: int  # of the workspace
     tips: tuple[str, ...]  # the commits that its repository's branches were at beforehand
+    # For a window that has ended with too much to look at: it still covers whatever last changed before this time.
+    ended_at: float | None = None
 
     @property
     def reach(self) -> Reach:
@@ -40,11 +43,16 @@ class Area:
         """Whether this node shares the workspace with the one that the task ran on, and has not just the same path."""
         return inode_of(self.writable[0]) == self.inode
 
+    def has_same_files_as(self, other: Area) -> bool:
+        return replace(self, tips=(), ended_at=None) == replace(other, tips=(), ended_at=None)
+
     def covers(self, version: Version) -> bool:
+        if self.ended_at is not None and version.changed_at > self.ended_at:
+            return False
         return any(map(self.reach.may_change, version.places)) and not under(version.path, self.exempt)
 
     def to_json(self) -> str:
-        return json.dumps([self.writable, self.hidden, self.exempt, self.inode, self.tips], default=str)
+        return json.dumps([self.writable, self.hidden, self.exempt, self.inode, self.tips, self.ended_at], default=str)
 
 
 def inode_of(folder: Path) -> int:
@@ -55,9 +63,9 @@ def inode_of(folder: Path) -> int:
 
 @lru_cache(maxsize=1024)
 def area_from_json(text: str) -> Area:
-    *folders, inode, tips = json.loads(text)
+    *folders, inode, tips, ended_at = json.loads(text)
     writable, hidden, exempt = (tuple(map(Path, paths)) for paths in folders)
-    return Area(writable, hidden, exempt, inode, tuple(tips))
+    return Area(writable, hidden, exempt, inode, tuple(tips), ended_at)
 
 
 @dataclass(frozen=True)
@@ -87,7 +95,9 @@ def judge(
     The windows in `also` count even if another node has closed them, having taken this one for dead.
     """
     verdicts, known = Verdicts([], []), _known(tx, search)
-    versions = [*found, *_removed(search, known, found)]
+    missing = _missing(search, known, found)
+    versions = [*found, *_removed(missing)]
+    _forget_bundles(tx, missing)
     rows = [*also, *stored.windows_since(tx, since)] if versions else []
     windows = [(row.task_id, area_from_json(row.area)) for row in rows]
     for version in versions:
@@ -112,6 +122,8 @@ def note_commits(tx: Tx, window: WindowRow, committed: Sequence[Version]) -> Non
 def trust(tx: Tx, row: VersionRow) -> None:
     """Make this the version that a person means to have at its path."""
     stored.remove_version(tx, row.path, REMOVED)
+    if is_bundle(row.digest):
+        stored.remove_unaccepted(tx, row.path)
     if row.digest == REMOVED:
         stored.retire_current(tx, row.path)
     else:
@@ -152,6 +164,9 @@ def _doubt(tx: Tx, version: Version, seen: VersionRow, clone: Clone | None) -> V
     """A new version that no window covers is a person's, unless git or a copy has brought it from a task."""
     if clone and version.root == clone.folder:
         return _doubt_in_clone(tx, seen, name_of(clone.source / version.path.relative_to(clone.folder)))
+    if is_bundle(version.digest):  # Nobody reads one, so a person's change to a part does not make the rest theirs.
+        held = [row for row in stored.versions_at(tx, seen.path) if row.standing == "unaccepted"]
+        return replace(seen, task_id=held[0].task_id) if held else None
     if version.digest == REMOVED or version.path.name not in _PROMPT_FILES:
         return None  # Many skills have the same licence, or an empty file.
     original = stored.one_with_digest(tx, version.digest, "unaccepted")
@@ -178,10 +193,22 @@ def _known(tx: Tx, search: Search) -> dict[str, list[VersionRow]]:
     return known
 
 
-def _removed(search: Search, known: dict[str, list[VersionRow]], found: Sequence[Version]) -> Iterator[Version]:
-    """Taking instructions away changes what later tasks do, too."""
+def _missing(search: Search, known: dict[str, list[VersionRow]], found: Sequence[Version]) -> list[VersionRow]:
+    """The rows of the paths at which the search found nothing."""
     unseen = [path for path in search.hidden if under(path, search.trees)]
-    for name in sorted(known.keys() - {name_of(version.path) for version in found}):
-        path = Path(name)
-        if any(row.standing == "current" for row in known[name]) and not under(path, unseen):
-            yield Version(Path(known[name][0].root), path, REMOVED, (path,))
+    names = sorted(known.keys() - {name_of(version.path) for version in found})
+    return [row for name in names if not under(Path(name), unseen) for row in known[name]]
+
+
+def _removed(missing: Sequence[VersionRow]) -> Iterator[Version]:
+    """Taking instructions away changes what later tasks do, too."""
+    for row in dict.fromkeys(missing):
+        if row.standing == "current" and not is_bundle(row.digest):
+            yield Version(Path(row.root), Path(row.path), REMOVED, (Path(row.path),))
+
+
+def _forget_bundles(tx: Tx, missing: Sequence[VersionRow]) -> None:
+    """With a bundle gone, the next at its path is judged afresh."""
+    for row in missing:
+        if row.standing == "unaccepted" and is_bundle(row.digest):
+            stored.remove_unaccepted(tx, row.path)

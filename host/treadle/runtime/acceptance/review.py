@@ -5,12 +5,14 @@ from __future__ import annotations
 import hashlib
 import shlex
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import anyio.to_thread
 
+from treadle.runtime.acceptance import bundles
+from treadle.runtime.acceptance.earlier import earlier_texts
 from treadle.runtime.acceptance.judging import REMOVED, Clone, Verdicts, judge
 from treadle.runtime.acceptance.scanning import Search, Version, name_of
 from treadle.runtime.acceptance.windows import WriteWindows
@@ -27,6 +29,7 @@ class PassedOver:
 
     path: str
     files: tuple[VersionRow, ...]  # those in it that are unaccepted
+    has_stand_in: bool = False  # The last accepted text is loaded in its place.
 
     @property
     def version(self) -> str:
@@ -44,6 +47,8 @@ class PassedOver:
             what = f"{self.path} is not loaded: {task} may have removed it, or a part of it"
         else:
             what = f"{self.path} is not loaded: {task} may have written this version"
+        if self.has_stand_in:
+            what += ", so the last accepted version is used"
         return f"{what}. To see it and accept it: {shlex.join(['treadle', 'accept', self.path, self.version])}"
 
 
@@ -51,6 +56,7 @@ class PassedOver:
 class Review:
     loadable: frozenset[tuple[Path, str]] = frozenset()  # each file's path, with its digest
     passed_over: dict[str, PassedOver] = field(default_factory=dict)  # by path
+    earlier: dict[Path, str] = field(default_factory=dict)  # the last accepted text of guides that are passed over
 
 
 async def review(windows: WriteWindows, store: Store, workspace: str, clone_of: str | None = None) -> Review:
@@ -65,9 +71,24 @@ async def review(windows: WriteWindows, store: Store, workspace: str, clone_of: 
         return Review()
     sources = await anyio.to_thread.run_sync(_folders_with_commits, clone.source) if clone else []
     verdicts = await store.submit(lambda tx: _judge(tx, search, found, since, clone, sources), flush=False)
+    await windows.keep_texts(verdicts.loadable)
     ours = {name_of(root), name_of(windows.config)}
+    held = await _without_bytecode(store, [row for row in verdicts.unaccepted if row.root in ours])
+    earlier = await store.read(earlier_texts, held) if held else {}
     loadable = frozenset((version.path, version.digest) for version in verdicts.loadable)
-    return Review(loadable, _grouped((row for row in verdicts.unaccepted if row.root in ours), name_of(windows.config)))
+    return Review(loadable, _grouped(held, name_of(windows.config), earlier), earlier)
+
+
+async def _without_bytecode(store: Store, rows: list[VersionRow]) -> list[VersionRow]:
+    """What is still unaccepted once the bytecode that a task may have written is removed."""
+    left = []
+    for row in rows:
+        is_bytecode = bundles.is_bundle(row.digest) and Path(row.path).name == bundles.BYTECODE
+        if is_bytecode and await anyio.to_thread.run_sync(bundles.remove_bytecode, Path(row.path).parent):
+            await store.write(stored.remove_unaccepted, row.path)
+        else:
+            left.append(row)
+    return left
 
 
 def _has_rows(tx: Tx, root: Path) -> bool:
@@ -91,10 +112,10 @@ def _folders_with_commits(source: Path) -> list[Path]:
     return [source, follow(common_folder(follow(folder)[0]))[0]] if folder else [source]
 
 
-def _grouped(rows: Iterable[VersionRow], config: str) -> dict[str, PassedOver]:
+def _grouped(rows: Iterable[VersionRow], config: str, earlier: Container[Path]) -> dict[str, PassedOver]:
     """A skill's files belong together: its text says to run its scripts."""
     groups = defaultdict[str, list[VersionRow]](list)
     for row in sorted(rows, key=lambda row: row.path):
         depth = 2 if row.root == config else 3  # skills/NAME, or .claude/skills/NAME
         groups[str(Path(row.root, *Path(row.path).relative_to(row.root).parts[:depth]))].append(row)
-    return {path: PassedOver(path, tuple(files)) for path, files in groups.items()}
+    return {path: PassedOver(path, tuple(files), Path(path) in earlier) for path, files in groups.items()}

@@ -5,21 +5,22 @@ from __future__ import annotations
 import hashlib
 import math
 import os
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
-from itertools import islice
+from dataclasses import dataclass, replace
+from itertools import chain, islice
 from pathlib import Path
 
+from treadle.runtime.acceptance import bundles
 from treadle_servers.paths import follow, open_file, under
 from treadle_servers.protection import GUIDES, INSTRUCTIONS, SKILL_FOLDERS
 
 MAX_HASHED_BYTES = 4 * 2**20 + 1  # of a file. One more than can be loaded.
 MAX_SKILLS = 200  # that are looked at, in one workspace
-MAX_FILES_IN_SKILL = 2000
+MAX_FILES_IN_SKILL = 2000  # that are judged singly
 MAX_PATH_BYTES = 2000  # Postgres cannot index much more.
 MAX_VERSIONS = 20_000
-CACHES = {".git", "__pycache__", "node_modules", ".venv"}  # Running a skill's scripts makes these.
 _TOP_NAMES = {name.partition("/")[0] for name in INSTRUCTIONS}
 
 
@@ -31,6 +32,8 @@ class Version:
     path: Path  # by which it is loaded
     digest: str
     places: tuple[Path, ...]  # Whoever can change one of these can change it: the file, and the links that lead to it.
+    is_of_skill: bool = False
+    changed_at: float = 0  # when any of those last changed, by the clock that no program can set back
 
 
 @dataclass(frozen=True)
@@ -53,10 +56,16 @@ def scan(search: Search, allowance: float = math.inf) -> list[Version]:
     above = [parent for tree in search.trees for parent in tree.parents]
     roots = dict.fromkeys([*search.roots, *above, *scanner.workspaces_in_trees()])
     files = [(root, path) for root in roots for path in scanner.files_of_workspace(root)]
-    files += [(search.config, path) for path in scanner.files_of_linked_skills()]
-    if len(files) > MAX_VERSIONS:
+    skills = [(root, skill) for root in roots for skill in skills_of(root) if under(follow(skill)[0], [root])]
+    skills += [(search.config, skill) for skill in skills_in(search.config / "skills") if is_linked(skill)]
+    versions = chain(
+        (scanner.version(root, path) for root, path in files),
+        (version for root, skill in skills for version in scanner.versions_of_skill(root, skill)),
+    )
+    found = list(islice(filter(None, versions), MAX_VERSIONS + 1))
+    if len(found) > MAX_VERSIONS:
         raise TooMuch
-    return [version for root, path in files if (version := scanner.version(root, path))]
+    return found
 
 
 def digest_of(data: bytes) -> str:
@@ -90,6 +99,29 @@ def is_linked(skill: Path) -> bool:
     return skill.is_symlink() or (skill / "SKILL.md").is_symlink()
 
 
+def _bundle_of(path: Path, skill: Path) -> Path | None:
+    if bundles.is_bytecode(path):
+        return skill / bundles.BYTECODE
+    parts = path.relative_to(skill).parts
+    depth = next((number for number, part in enumerate(parts, 1) if part in bundles.PACKAGES), None)
+    return skill.joinpath(*parts[:depth]) if depth else None
+
+
+def _is_hashed_in_part(path: Path) -> bool:
+    """Or not at all, as a link to a folder or to a file elsewhere is."""
+    with suppress(OSError):
+        return path.is_symlink() or path.stat().st_size >= MAX_HASHED_BYTES
+    return False
+
+
+def _changed_at(paths: Iterable[Path]) -> float:
+    latest = 0.0
+    for path in paths:
+        with suppress(OSError):
+            latest = max(latest, path.lstat().st_ctime)
+    return latest
+
+
 class _Scanner:
     def __init__(self, search: Search, allowance: float) -> None:
         self._search, self._left = search, allowance
@@ -106,19 +138,25 @@ class _Scanner:
                 yield Path(folder)
 
     def files_of_workspace(self, root: Path) -> Iterator[Path]:
+        """Apart from its skills."""
         yield from (root / name for name in GUIDES if os.path.lexists(root / name))
-        for skill in skills_of(root):
-            if under(follow(skill)[0], [root]):
-                yield from self._files_of_skill(skill)
 
-    def files_of_linked_skills(self) -> Iterator[Path]:
-        for skill in filter(is_linked, skills_in(self._search.config / "skills")):
-            yield from self._files_of_skill(skill)
+    def versions_of_skill(self, root: Path, skill: Path) -> Iterator[Version]:
+        singles, bundled = self._sorted_files(skill)
+        for path in singles:
+            if version := self.version(root, path):
+                yield replace(version, is_of_skill=True)
+        for path, files in bundled.items():
+            real, links = follow(path.parent)
+            places = (real / path.name, *links)
+            if self._is_searched_for(places) and len(name_of(path).encode()) <= MAX_PATH_BYTES:
+                digest = bundles.digest_of_bundle(skill, files, self._spend)
+                yield Version(root, path, digest, places, True, _changed_at([*files, *links]))
 
     def version(self, root: Path, path: Path) -> Version | None:
         """None for what could not be loaded anyway, or is not searched for."""
         real, links = follow(path)
-        if self._search.trees and not any(under(place, self._search.trees) for place in (real, *links)):
+        if not self._is_searched_for((real, *links)):
             return None
         if len(name_of(path).encode()) > MAX_PATH_BYTES or not (root == self._search.config or under(real, [root])):
             return None
@@ -127,12 +165,22 @@ class _Scanner:
         except OSError:
             return None
         self._spend(1 + len(data) // 1000)
-        return Version(root, path, digest_of(data), (real, *links))
+        return Version(root, path, digest_of(data), (real, *links), changed_at=_changed_at([real, *links]))
 
-    def _files_of_skill(self, skill: Path) -> Iterator[Path]:
-        yield skill / "SKILL.md"
-        others = (path for path in self._files_under(skill) if path != skill / "SKILL.md")
-        yield from islice(others, MAX_FILES_IN_SKILL)
+    def _is_searched_for(self, places: Iterable[Path]) -> bool:
+        return not self._search.trees or any(under(place, self._search.trees) for place in places)
+
+    def _sorted_files(self, skill: Path) -> tuple[list[Path], dict[Path, list[Path]]]:
+        """Those that are judged singly, and those of each bundle."""
+        singles, bundled = [skill / "SKILL.md"], defaultdict[Path, list[Path]](list)
+        for path in self._files_under(skill):
+            if bundle := _bundle_of(path, skill):
+                bundled[bundle].append(path)
+            elif path != skill / "SKILL.md":
+                singles.append(path)
+        if others := [*filter(_is_hashed_in_part, singles), *singles[MAX_FILES_IN_SKILL:]]:
+            bundled[skill / bundles.OTHERS] = others
+        return singles[:MAX_FILES_IN_SKILL], bundled
 
     def _files_under(self, top: Path) -> Iterator[Path]:
         pending = [str(top)]
@@ -140,7 +188,7 @@ class _Scanner:
             for entry in sorted(self._list(pending.pop()), key=lambda entry: entry.name):
                 if not entry.is_dir(follow_symlinks=False):
                     yield Path(entry.path)
-                elif entry.name not in CACHES:
+                elif entry.name != ".git":  # Git's own guard covers what can run there.
                     pending.append(entry.path)
 
     def _list(self, folder: str) -> list[os.DirEntry[str]]:

@@ -6,8 +6,9 @@ import logging
 import secrets
 import socket
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -17,8 +18,8 @@ import anyio.to_thread
 from treadle.core import clock
 from treadle.errors import TreadleError, Unavailable
 from treadle.places import Places
-from treadle.runtime.acceptance import commits
-from treadle.runtime.acceptance.judging import Area, area_from_json, inode_of, judge, note_commits
+from treadle.runtime.acceptance import commits, earlier
+from treadle.runtime.acceptance.judging import Area, Verdicts, area_from_json, inode_of, judge, note_commits
 from treadle.runtime.acceptance.scanning import Search, TooMuch, Version, name_of, scan
 from treadle.store import instructions as stored
 from treadle.store.engine.database import Store, Tx
@@ -37,13 +38,16 @@ SCAN_LIMITS = worker.Limits(cpu_seconds=120, megabytes=1024)
 SCANS_AT_ONCE = 4  # in workers
 CLOSING_SECONDS = 15  # for a run that has been cut, or a process that is ending
 OTHER_NODE_SECONDS = 60  # for a node to close the window of a task that has ended, before another does
+RETRY_SECONDS = 3600  # before folders that held too much are searched again
+FILE_CLOCK_SECONDS = 60  # by which a file server's clock may be ahead of ours
 
 
 class WriteWindows:
     """A process has one."""
 
-    def __init__(self, store: Store, places: Places, owner: Owner) -> None:
-        self._store, self._owner = store, owner
+    def __init__(self, store: Store, places: Places, owner: Owner, redact: Callable[[str], str] = str) -> None:
+        self._store, self._owner, self._redact = store, owner, redact
+        self._retry_at: dict[tuple[Path, ...], float] = {}  # by the writable folders that held too much
         self.config = places.config.resolve()
         self._node = f"{socket.gethostname()}:{name_of(places.state)}"
         self._open = defaultdict[str, dict[Confinement, WindowRow]](dict)  # by task id
@@ -107,14 +111,17 @@ class WriteWindows:
             folders = ", ".join(map(name_of, search.trees or search.roots))
             raise TreadleError(f"There are too many files or skills in {folders} to check. Remove some.") from None
 
+    async def keep_texts(self, loadable: Iterable[Version]) -> None:
+        await earlier.keep_texts(self._store, self._redact, loadable)
+
     def _inherited(self, tx: Tx, task_id: str) -> list[WindowRow]:
         """The windows that the task had on nodes from which this one has taken it over."""
         if not tasks_where(tx, "id = ? AND owner = ?", task_id, self._owner.id):
             return []
-        return [window for window in stored.open_windows(tx) if window.task_id == task_id and window.node != self._node]
+        return [window for window in _unended(tx) if window.task_id == task_id and window.node != self._node]
 
     def _abandoned(self, tx: Tx) -> list[WindowRow]:
-        windows = [window for window in stored.open_windows(tx) if window.id not in self._in_use]
+        windows = [window for window in _unended(tx) if window.id not in self._in_use]
         return [window for window in windows if self._has_no_keeper(tx, window)]
 
     def _has_no_keeper(self, tx: Tx, window: WindowRow) -> bool:
@@ -125,7 +132,7 @@ class WriteWindows:
         return is_over and area_from_json(window.area).is_same_folder_here()
 
     async def _close(self, window: WindowRow) -> None:
-        """One whose files cannot be checked stays open, so nothing new there is loaded unasked."""
+        """One whose files cannot be checked is only marked as ended, and goes on covering what changed before."""
         area = area_from_json(window.area)
         committed = await anyio.to_thread.run_sync(_committed_in, area, abandon_on_cancel=True)
 
@@ -133,26 +140,53 @@ class WriteWindows:
             note_commits(tx, window, committed)
             stored.close_window(tx, window.id)
 
-        await self._look_then(area, closing, flush=False, own=window)
+        def ending(tx: Tx) -> None:
+            note_commits(tx, window, committed)
+            _close_all(tx, _ended(tx, area))  # This one covers all that they did.
+            stored.set_area(tx, window.id, replace(area, ended_at=clock.now() + FILE_CLOCK_SECONDS).to_json())
+
+        if not await self._look_then(area, closing, flush=False, own=window):
+            await self._store.write(ending)
 
     async def _look_then(
         self, area: Area, step: Callable[[Tx], None], flush: bool, own: WindowRow | None = None
     ) -> bool:
         """Judge every instruction file in the area, and take the step in the same transaction. False if it cannot."""
+        if clock.monotonic() < self._retry_at.get(area.writable, 0):
+            return False
         search = Search(self.config, trees=area.writable, hidden=area.hidden)
-        since = await self._store.read(stored.last_closed)
+        since, ended = await self._store.read(lambda tx: (stored.last_closed(tx), _ended(tx, area)))
         try:
             found = await self.scan(search)
         except (TreadleError, OSError) as error:
             log.warning("instructions: %s", error)
+            if isinstance(error, TreadleError):
+                self._retry_at[area.writable] = clock.monotonic() + RETRY_SECONDS
             return False
 
-        def transaction(tx: Tx) -> None:
-            judge(tx, search, found, since, also=[own] if own else [])
+        def transaction(tx: Tx) -> Verdicts:
+            verdicts = judge(tx, search, found, since, also=[own] if own else [])
+            _close_all(tx, ended)
             step(tx)
+            return verdicts
 
-        await self._store.submit(transaction, flush)
+        await self.keep_texts((await self._store.submit(transaction, flush)).loadable)
         return True
+
+
+def _unended(tx: Tx) -> list[WindowRow]:
+    return [window for window in stored.open_windows(tx) if area_from_json(window.area).ended_at is None]
+
+
+def _ended(tx: Tx, area: Area) -> list[WindowRow]:
+    """The windows on the same files that ended without a look."""
+    others = ((window, area_from_json(window.area)) for window in stored.open_windows(tx))
+    return [window for window, other in others if other.ended_at is not None and other.has_same_files_as(area)]
+
+
+def _close_all(tx: Tx, windows: Iterable[WindowRow]) -> None:
+    for window in windows:
+        stored.close_window(tx, window.id)
 
 
 def _area_of(confinement: Confinement) -> tuple[Area, list[str]]:

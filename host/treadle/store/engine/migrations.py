@@ -149,6 +149,9 @@ MIGRATIONS = {
         UPDATE tasks SET turn_trigger = trigger_name WHERE trigger_name IS NOT NULL;
         CREATE INDEX tasks_by_thread ON tasks (thread, agent, n) WHERE thread IS NOT NULL
     """,
+    "014_instruction_texts": """
+        CREATE TABLE instruction_texts (path TEXT PRIMARY KEY, digest TEXT NOT NULL, text TEXT NOT NULL)
+    """,
 }
 # What SQL alone cannot fill in, done straight after the migration of the same name.
 BACKFILLS = {"012_troubles_and_search": search.add_all}
