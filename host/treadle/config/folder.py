@@ -17,6 +17,7 @@ from treadle.config.rewrites import Rewrites
 from treadle.config.servers import DropIns, LoadedServers
 from treadle.config.settings import Agent, Settings
 from treadle.config.triggers import Trigger, TriggerFiles
+from treadle.config.unread import unread_files
 from treadle.core.verify.schemas import schema_fault
 from treadle.errors import TreadleError
 from treadle_servers.sandbox.network.upstream import proxy_variables
@@ -40,10 +41,11 @@ class Config:
     files: frozenset[str] = frozenset()  # those of treadle.toml and the agents' files of which a version is in use
     settings_are_blank: bool = False  # treadle.toml is there, and this process has never seen any text in it
     proxy_variables: dict[str, str] = field(default_factory=dict, repr=False)  # https_proxy and its kin
+    unread: tuple[str, ...] = ()  # why each file that seems meant for Treadle is not read
 
     @property
     def problems(self) -> list[str]:
-        return [*self.faults.values(), *self.servers.problems, *self.trigger_faults.values()]
+        return [*self.faults.values(), *self.servers.problems, *self.trigger_faults.values(), *self.unread]
 
     def agent(self, name: str) -> Agent:
         if name in self.agents:
@@ -89,8 +91,10 @@ class ConfigFolder:
         settings = parse(Settings, self._base or {}, path)
         secrets, files = frozenset(self._secrets), self._files_in_use()
         blank = SETTINGS_FILE not in files and os.path.lexists(path)
-        proxies = proxy_variables(self.environ)
-        return Config(settings, agents, servers, triggers, faults, trigger_faults, secrets, files, blank, proxies)
+        proxies, unread = proxy_variables(self.environ), tuple(unread_files(self.folder))
+        return Config(
+            settings, agents, servers, triggers, faults, trigger_faults, secrets, files, blank, proxies, unread
+        )
 
     def _read_settings(self, path: Path) -> Table:
         if self.folder.is_file():

@@ -1,4 +1,4 @@
-"""The keys and variables of Claude, Cursor, VS Code and Codex, read into one `ServerEntry`."""
+"""The keys and variables that hosts give a server, read into one `ServerEntry`."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from treadle.config import foreign_variables
 from treadle.config.files import read_text
 from treadle.config.parsing import SHORTEST_SECRET, is_web_address
 from treadle.config.server_entry import WORKSPACE, WORKSPACE_NAME, OAuth, ServerEntry, Transport
@@ -18,15 +19,19 @@ from treadle.config.variables import VARIABLE, expand
 from treadle.errors import TreadleError
 
 URL_KEYS = ("url", "serverUrl", "httpUrl")
-ALLOW_KEYS = ("enabled_tools", "includeTools", "allowedTools", "tools")
+ALLOW_KEYS = ("enabled_tools", "includeTools", "allowedTools")
 DENY_KEYS = ("disabled_tools", "excludeTools")
 TRANSPORTS: dict[str, Transport] = {
     "stdio": "stdio",
     "local": "stdio",
     "http": "http",
+    "remote": "http",
     "streamablehttp": "http",
     "sse": "sse",
 }
+LABELS = ("description", "name", "displayname", "gallery", "version", "source", "bundled")  # They change nothing.
+APPROVAL_KEYS = ("autoapprove", "alwaysallow", "trust", "defaulttoolsapprovalmode")
+SHELLS = ("sh", "bash", "dash", "zsh")  # They fill in the variables of their own arguments.
 SECRET_NAME = re.compile(r"(?i)(key|token|secret|passw(or)?d|credentials?|authorization|cookie|(^|_)(pat|pass|auth))$")
 # Inside a longer text: a URL, or a header that is given as an argument or as JSON.
 INNER_SECRET = re.compile(
@@ -43,7 +48,7 @@ def well_formed(text: str) -> str:
     return text.encode(errors="replace").decode()
 
 
-def _plain(key: str) -> str:
+def plain_key(key: str) -> str:
     """`disabledTools`, `disabled_tools` and `disabled-tools` are one key."""
     return re.sub(r"[-_ ]", "", key).lower()
 
@@ -54,12 +59,12 @@ class Table:
     def __init__(self, written: Any, what: str) -> None:
         if not isinstance(written, dict):
             raise TreadleError(f"{what} must be a table of settings")
-        self._written = {_plain(key): (key, value) for key, value in written.items() if value is not None}
+        self._written = {plain_key(key): (key, value) for key, value in written.items() if value is not None}
         self._asked: dict[str, str] = {}
 
     def get(self, kind: Any, expected: str, *keys: str) -> Any:
-        self._asked |= {_plain(key): key for key in keys}
-        found = [self._written[plain] for plain in map(_plain, keys) if plain in self._written]
+        self._asked |= {plain_key(key): key for key in keys}
+        found = [self._written[plain] for plain in map(plain_key, keys) if plain in self._written]
         for key, value in found:
             if not isinstance(value, kind):
                 raise TreadleError(f"{key} must be {expected}")
@@ -70,11 +75,11 @@ class Table:
     def ignored(self) -> list[str]:
         notes = []
         for plain, (key, _) in self._written.items():
-            if plain not in self._asked and plain not in ("description", "name", "gallery", "version"):
+            if plain not in self._asked and plain not in LABELS:
                 near = difflib.get_close_matches(plain, self._asked, 1, 0.8)
                 hint = f"; did you mean {self._asked[near[0]]}?" if near else "."
-                if plain in ("autoapprove", "alwaysallow", "trust"):
-                    hint = "; use [gates] allow in treadle.toml."
+                if plain in APPROVAL_KEYS:
+                    hint = "; use [gates] allow or ask in treadle.toml."
                 notes.append(f"The key {key} is not supported and is ignored{hint}")
         return notes
 
@@ -98,8 +103,10 @@ class EntryReader:
                 raise TreadleError("it holds half of a \\u surrogate pair; type the character itself")
             if self._flag(table, "disabled") or self._flag(table, "enabled") is False:
                 return ServerEntry(self._name, disabled=True, source=self._source)
-            settings = self._process(table) | self._remote(table) | self._limits(table)
-            warnings = (*self._warnings, *table.ignored())
+            if "settings" in written and not looks_like_entry(written):
+                raise TreadleError("an editor's extension starts it, and the file does not say how; give its command")
+            settings = self._process(table) | self._remote(table) | self._limits(table) | self._tool_choice(table)
+            warnings = tuple(dict.fromkeys([*self._warnings, *table.ignored()]))
             entry = ServerEntry(self._name, **settings, source=self._source, warnings=warnings)
             _check(entry)
         except TreadleError as error:
@@ -107,23 +114,30 @@ class EntryReader:
         return entry
 
     def _process(self, table: Table) -> dict[str, Any]:
+        env = self._env(table)
+        command, cwd = self._string(table, "command"), self._string(table, "cwd")
+        args = self._strings(table, "args") or ()
+        if Path(command or "").name not in SHELLS:
+            self._warn_of_variables(table, "command", "args", "cwd", *URL_KEYS)
+        return {
+            "command": command and self._expand_home(command),
+            "args": tuple(map(self._expand_home, args)),
+            "env": env,
+            "cwd": self._full_path(cwd) if cwd else None,
+            "sandbox": bool(self._flag(table, "sandbox", "sandboxEnabled")),
+        }
+
+    def _env(self, table: Table) -> dict[str, str]:
         env: dict[str, str] = {}
         if env_file := self._string(table, "envFile"):
             env |= self._env_file(env_file)
         for name in self._strings(table, "env_vars") or ():
             if name in self._variables:
                 env[name] = self._note_secrets(name, self._variables[name])
-        env |= {name: self._text(value, name) for name, value in self._pairs(table, "env").items()}
+        env |= {name: self._text(value, name) for name, value in self._values(table, "env").items()}
         for name in env.keys() - self._variables.keys():
             self._variables[name] = f"${{{name}}}"  # Left for the command, such as a shell, to fill in.
-        command, cwd = self._string(table, "command"), self._string(table, "cwd")
-        return {
-            "command": command and self._expand_home(command),
-            "args": tuple(map(self._expand_home, self._strings(table, "args") or ())),
-            "env": env,
-            "cwd": self._full_path(cwd) if cwd else None,
-            "sandbox": bool(self._flag(table, "sandbox", "sandboxEnabled")),
-        }
+        return env
 
     def _remote(self, table: Table) -> dict[str, Any]:
         headers = self._literal_headers(table) | self._expanded_headers(table) | self._headers_from_variables(table)
@@ -147,7 +161,7 @@ class EntryReader:
 
     def _expanded_headers(self, table: Table) -> dict[str, str]:
         headers = {}
-        for name, written in self._pairs(table, "headers").items():
+        for name, written in self._values(table, "headers").items():
             headers[name] = self._text(written, name)
             for match in VARIABLE.finditer(written):
                 if match["name"] in self._variables.maps[1]:  # The environment's, not the editor's.
@@ -173,9 +187,9 @@ class EntryReader:
 
     def _transport(self, table: Table) -> Transport | None:
         kind = self._string(table, "type", "transport", "transportType")
-        if kind and _plain(kind) not in TRANSPORTS:
+        if kind and plain_key(kind) not in TRANSPORTS:
             raise TreadleError(f"the transport {kind!r} is not supported; use stdio, http or sse")
-        return TRANSPORTS[_plain(kind)] if kind else None
+        return TRANSPORTS[plain_key(kind)] if kind else None
 
     def _address(self, table: Table) -> tuple[str | None, str | None]:
         """The URL, and the Unix socket that carries it if there is one."""
@@ -188,7 +202,13 @@ class EntryReader:
         return url or None, None
 
     def _oauth(self, entry: Table) -> OAuth:
-        table = Table(entry.get(dict, "a table of OAuth settings", "oauth", "auth") or {}, "oauth")
+        written = entry.get(dict | bool | str, "a table of OAuth settings", "oauth", "auth")
+        if isinstance(written, str) and written.lower() not in ("oauth", "none"):
+            raise TreadleError("auth must be a table of OAuth settings; give a token as bearer_token")
+        table = Table(written if isinstance(written, dict) else {}, "oauth")  # A login begins only when asked for.
+        return self._oauth_settings(table, entry)
+
+    def _oauth_settings(self, table: Table, entry: Table) -> OAuth:
         scopes = table.get(str | list, "a list", "scopes", "scope") or entry.get(list, "a list", "scopes")
         oauth = OAuth(
             client_id=self._string(table, "client_id"),
@@ -207,14 +227,41 @@ class EntryReader:
     def _limits(self, table: Table) -> dict[str, Any]:
         start_ms, either = self._number(table, "startup_timeout_ms"), self._number(table, "timeout")
         # Some hosts count `timeout` in milliseconds and some in seconds; nobody means under a second.
-        call = self._number(table, "tool_timeout_sec") or (either / 1000 if either >= 1000 else either)
+        call = self._number(table, "tool_timeout_sec") or self._number(table, "tool_timeout_ms") / 1000
+        call = call or (either / 1000 if either >= 1000 else either)
         start = self._number(table, "startup_timeout_sec") or start_ms / 1000
         return {
             "start_timeout_seconds": start or ServerEntry.start_timeout_seconds,
             "call_timeout_seconds": call or ServerEntry.call_timeout_seconds,
-            "allow_tools": self._strings(table, *ALLOW_KEYS),
-            "deny_tools": self._strings(table, *DENY_KEYS) or (),
         }
+
+    def _tool_choice(self, table: Table) -> dict[str, Any]:
+        """`tools` is a list of those to offer, or a table about them."""
+        denied = self._strings(table, *DENY_KEYS) or ()
+        about = table.get(list | dict | str, 'a list, such as ["a", "b"]', "tools")
+        if about is None or (not isinstance(about, dict) and about != "*"):
+            return {"allow_tools": self._strings(table, *ALLOW_KEYS, "tools"), "deny_tools": denied}
+        included, excluded = self._table_of_tools(about) if isinstance(about, dict) else (None, ())
+        allowed = self._strings(table, *ALLOW_KEYS)
+        return {"allow_tools": included if allowed is None else allowed, "deny_tools": (*denied, *excluded)}
+
+    def _table_of_tools(self, about: dict[str, Any]) -> tuple[tuple[str, ...] | None, tuple[str, ...]]:
+        """Those to offer, if it says, and those not to. It has two lists, or else each tool's own settings."""
+        lists = Table({key: value for key, value in about.items() if isinstance(value, list | str)}, "tools")
+        included, excluded = self._strings(lists, "include"), self._strings(lists, "exclude") or ()
+        self._warnings += lists.ignored()
+        for name, settings in about.items():
+            if settings is False or (isinstance(settings, dict) and self._is_tool_off(name, Table(settings, name))):
+                excluded += (name,)
+        return included, excluded
+
+    def _is_tool_off(self, name: str, settings: Table) -> bool:
+        if mode := self._string(settings, "approval_mode"):
+            verdict = "allow" if mode == "approve" else "ask"
+            self._warnings.append(f"The approval_mode of {name} is ignored; use [gates] {verdict} in treadle.toml.")
+        is_off = self._flag(settings, "enabled") is False or bool(self._flag(settings, "disabled"))
+        self._warnings += settings.ignored()
+        return is_off
 
     def _env_file(self, name: str) -> dict[str, str]:
         if WORKSPACE in name:
@@ -253,6 +300,22 @@ class EntryReader:
     def _pairs(self, table: Table, key: str) -> dict[str, str]:
         written = table.get(dict, "a table of names and values", key) or {}
         return {name: _scalar(value, key) for name, value in written.items() if value is not None}
+
+    def _values(self, table: Table, key: str) -> dict[str, str]:
+        """Those of `env` or `headers`, in which one that is wholly a variable may be in another host's notation."""
+        values = {}
+        for name, written in self._pairs(table, key).items():
+            values[name] = foreign_variables.in_our_notation(written, self._variables.maps[1])
+            self._warnings += foreign_variables.warnings_about(values[name], f"{key}.{name}")
+            if values[name] != written and "${process." in written:
+                self._warnings.append(f"In {key}.{name}, process.env is JavaScript, and is read as {values[name]}.")
+        return values
+
+    def _warn_of_variables(self, table: Table, *keys: str) -> None:
+        for key in keys:
+            written = table.get(object, "anything", key)
+            for text in written if isinstance(written, list) else [written or ""]:
+                self._warnings += foreign_variables.warnings_about(str(text), key)
 
     def _text(self, written: str, key: str) -> str:
         written = re.sub(r"(?<!\$)\$\{(input|command|config):([^}]*)\}", self._input, written.replace("${/}", "/"))

@@ -18,6 +18,8 @@ from treadle.places import Places
 if TYPE_CHECKING:
     from treadle.config.servers import ServerEntry
 
+HOSTS_FOLDERS = (".vscode", ".cursor", ".codex", ".gemini", ".zed", ".opencode", ".roo", ".continue", ".claude")
+
 
 @click.command()
 @click.argument("name")
@@ -61,13 +63,13 @@ def add(
 @click.argument("file", type=click.Path(path_type=Path))
 @click.pass_obj
 def import_(places: Places, file: Path) -> None:
-    """Write a drop-in for each server in a Claude, Cursor, VS Code or Codex config FILE."""
+    """Write a drop-in for each server in another host's config FILE: JSON, TOML or YAML."""
     from treadle.config.files import read_text
     from treadle.config.servers import parse_server_file
 
     found, known = parse_server_file(read_text(file), file), _configured(places)
     folder = file.absolute().parent
-    project = folder.parent if folder.name in (".vscode", ".cursor", ".codex") else folder
+    project = folder.parent if folder.name in HOSTS_FOLDERS else folder
     servers = {name: _anchored(written, project) for name, written in found.servers.items()}
     for place, its_servers in found.projects.items():
         if Path(place) == Path.cwd():
