@@ -16,7 +16,7 @@ import pytest
 import treadle
 from support.forking import forking
 from support.model_api import say, use
-from support.world import free_port, until
+from support.world import free_port
 from treadle import AsyncClient, Client
 from treadle.client import answers
 from treadle.client import client as routes
@@ -94,7 +94,7 @@ async def test_many_async_waits_share_few_threads_and_outlast_a_restart(world):
 
 
 def test_a_wait_ends_when_a_sub_agent_needs_a_person(world):
-    world.write("agents.d/helper.toml", 'description = "Helps."')
+    world.write("agents.d/helper.toml", "")
     world.configure('delegate = ["helper"]\ngates.allow = ["delegate"]')
     world.model.will(use("delegate", {"agent": "helper", "prompt": "Write"}), use("stub__effect", {"key": "a"}))
     world.serve()
@@ -163,7 +163,7 @@ def test_each_refusal_has_its_type(world):
             absent.submit("Go")
     world.serve()
     admin = Client(url, token=world.cli("dashboard", "--token").stdout)
-    viewer = until(lambda: world.api.post("/v1/tokens", json={"name": "eyes", "role": "viewer"}).json()["token"])
+    viewer = world.api.post("/v1/tokens", json={"name": "eyes", "role": "viewer"}).json()["token"]
 
     for kind, words, attempt in [
         (treadle.Unauthorized, "token", lambda: Client(url, token="wrong").tasks()),
