@@ -15,6 +15,7 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from treadle.api import replies
+from treadle.api.body_size import BodySize
 from treadle.api.downloads import download_response
 from treadle.api.routes import ROUTES
 from treadle.api.routing import Context, FromHeader, Route
@@ -26,7 +27,6 @@ from treadle.service.files import Download
 from treadle.service.reports import Reports
 from treadle.service.tasks import Tasks
 
-MAX_BODY_BYTES = 8 * 2**20  # room for the longest prompt, however it is escaped
 MAX_BODY_VALUES = 20_000
 BODY_SECONDS = 30
 
@@ -123,18 +123,17 @@ class _JsonBodies:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope.get("method") != "POST":
             return await self._app(scope, receive, send)
-        size, values, deadline = 0, ValueCounter(), asyncio.get_running_loop().time() + BODY_SECONDS
+        size = BodySize(is_new_task=scope["path"].endswith("/v1/tasks"))
+        values, deadline = ValueCounter(), asyncio.get_running_loop().time() + BODY_SECONDS
 
         async def bounded() -> Message:
-            nonlocal size
             try:
                 async with asyncio.timeout_at(deadline):
                     message = await receive()
             except TimeoutError:
                 raise HTTPException(408, f"The body took over {BODY_SECONDS} s to arrive") from None
-            size += len(message.get("body", b""))
-            if size > MAX_BODY_BYTES:
-                raise HTTPException(413, f"The body is over the limit of {MAX_BODY_BYTES >> 20} MB; send less")
+            if too_large := size.add(message.get("body", b"")):
+                raise HTTPException(413, too_large)
             if values.add(message.get("body", b"")) > MAX_BODY_VALUES:
                 raise HTTPException(413, f"The body has over {MAX_BODY_VALUES:,} JSON values; send fewer")
             return message

@@ -1,6 +1,6 @@
 """The shapes of the API's answers, as /openapi.json publishes them."""
 
-from typing import Generic, TypeVar
+from typing import Generic, Literal, TypeVar
 
 from pydantic import BaseModel, Field
 
@@ -58,6 +58,22 @@ class File(BaseModel):
     path: str | None = Field(description="From where in the workspace it was delivered. Null for an attachment.")
 
 
+class ChangedFile(BaseModel):
+    path: str
+    change: Literal["added", "modified", "deleted"]
+    added: int | None = Field(description="Lines. Null, like `removed`, if there is a note.")
+    removed: int | None
+    note: str | None = Field(description="Why its lines are not in the patch, such as that it is binary.")
+
+
+class Diff(BaseModel):
+    base: str = Field(description="The commit that the clone's files are compared with.")
+    branch: str
+    files: list[ChangedFile]
+    patch: str = Field(description="As `git diff` prints it.")
+    truncated: bool = Field(description="Some change is left out, for its size or because it cannot be read.")
+
+
 class Task(BaseModel):
     id: str
     status: Status
@@ -71,6 +87,7 @@ class Task(BaseModel):
     thread: str | None
     events_waiting: int = Field(description="Those of its thread's events that have yet to reach the model.")
     workspace: str
+    branch: str | None = Field(description="Its own, if its workspace is a clone.")
     prompt: str = Field(description="Its first 500 characters. The first event has it whole.")
     model: str | None
     parent: str | None

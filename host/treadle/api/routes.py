@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from treadle.api.replies import Approval, File, Note, Page, PassedOver, Task
+from treadle.api.replies import Approval, Diff, File, Note, Page, PassedOver, Task
 from treadle.api.routing import Context, FromHeader, Routes
 from treadle.core.events import Status
 from treadle.core.values import Json
@@ -80,14 +80,19 @@ async def output(context: Context, task_id: str, output_id: str) -> Path:
     return await context.tasks.output(task_id, output_id)
 
 
-@ROUTES.add("GET", "/tasks/{task_id}/files", Page[File])
+@ROUTES.add("GET", "/tasks/{task_id}/files", Page[File], needs="read")
 async def files(context: Context, task_id: str) -> Json:
     return _one_page(await context.tasks.files.delivered(task_id))
 
 
-@ROUTES.add("GET", "/tasks/{task_id}/files/{file_id}", media_type="application/octet-stream")
+@ROUTES.add("GET", "/tasks/{task_id}/files/{file_id}", media_type="application/octet-stream", needs="read")
 async def download(context: Context, task_id: str, file_id: str) -> Download:
     return await context.tasks.files.download(task_id, file_id)
+
+
+@ROUTES.add("GET", "/tasks/{task_id}/diff", Diff, needs="read")
+async def diff(context: Context, task_id: str) -> Json:
+    return await context.tasks.files.diff(task_id)
 
 
 @ROUTES.add("POST", "/tasks/{task_id}/cancel", Task, needs="steer")

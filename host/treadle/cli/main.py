@@ -21,6 +21,7 @@ EXIT_INTERRUPTED, EXIT_BROKEN_PIPE = 130, 141  # as a shell reports those signal
 # Each is MODULE.ATTRIBUTE. The command's name is the attribute's, less a trailing underscore.
 SECTIONS = {
     "Tasks": "work.run work.submit chat.chat work.resume tasks.cancel tasks.list_ tasks.show tasks.log",
+    "Results": "files.files files.diff",
     "Approvals": "approvals.approvals approvals.approve approvals.deny approvals.answer instructions.accept",
     "Tools": "tooling.servers tooling.tools tooling.explain",
     "The daemon": "main.serve overview.status overview.spend triggers.triggers dashboard.dashboard cluster.cluster",

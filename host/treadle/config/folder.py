@@ -42,6 +42,7 @@ class Config:
     settings_are_blank: bool = False  # treadle.toml is there, and this process has never seen any text in it
     proxy_variables: dict[str, str] = field(default_factory=dict, repr=False)  # https_proxy and its kin
     unread: tuple[str, ...] = ()  # why each file that seems meant for Treadle is not read
+    folder: Path = Path("/")  # where its relative paths start
 
     @property
     def problems(self) -> list[str]:
@@ -93,8 +94,9 @@ class ConfigFolder:
         blank = SETTINGS_FILE not in files and os.path.lexists(path)
         proxies, unread = proxy_variables(self.environ), tuple(unread_files(self.folder))
         return Config(
-            settings, agents, servers, triggers, faults, trigger_faults, secrets, files, blank, proxies, unread
-        )
+            settings, agents, servers, triggers, faults, trigger_faults, secrets, files, blank, proxies, unread,
+            self.folder,
+        )  # fmt: skip
 
     def _read_settings(self, path: Path) -> Table:
         if self.folder.is_file():

@@ -429,6 +429,7 @@ class EventArrived(Happened):
     trigger_usd: float | None = None
     untrusted: bool = False
     attachments: tuple[TaskFile, ...] = ()
+    metadata: Json = {}  # added to the task's
 
 
 class ThreadWoken(Happened):

@@ -6,3 +6,4 @@ MAX_DELIVERED_BYTES = 50_000_000  # of one file
 # For a task's whole life. Its attachments and its delivered files are counted apart.
 MAX_FILES_A_TASK = 250
 MAX_BYTES_A_TASK = 200_000_000
+MAX_METADATA_BYTES = 16_000  # as compact JSON

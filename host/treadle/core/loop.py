@@ -41,8 +41,8 @@ async def _take_step(journal: Journal, world: World) -> None:
         state, step = journal.state, next_step(journal.state)
         if policy is not state.policy and policy != state.policy:
             await journal.record(ev.PolicyNoted(policy=policy))
-        elif state.sandbox.holds_anything and step is not conclude and await world.sandbox_is_gone():
-            await journal.record(ev.SandboxLost(jobs=tuple(state.sandbox.running)))
+        elif news := await _news_for_the_model(state, world, step):
+            await journal.record(news)
         else:
             await step(journal, world)
     except Unavailable:
@@ -50,6 +50,13 @@ async def _take_step(journal: Journal, world: World) -> None:
     except TreadleError as error:
         if not world.missing_config():  # Else it went during the step, and the next turn holds the task.
             await journal.decide(ev.Stopped(status="failed", reason=str(error)))
+
+
+async def _news_for_the_model(state: State, world: World, step: Step) -> ev.Event | None:
+    """What has changed around the task. A replay is given these as they were recorded."""
+    if state.sandbox.holds_anything and step is not conclude and await world.sandbox_is_gone():
+        return ev.SandboxLost(jobs=tuple(state.sandbox.running))
+    return await world.bring_attachments() if state.prepared and state.task.attachments else None
 
 
 def next_step(state: State) -> Step:

@@ -127,6 +127,10 @@ class World(Protocol):
         """Send the call once. The result is whole, and free of secrets."""
         ...
 
+    async def bring_attachments(self) -> ev.AttachmentsShown | None:
+        """Put them where the task's tools can read them. Returns what the model has yet to be told of that."""
+        ...
+
     async def sandbox_is_gone(self) -> bool:
         """Whether the sandbox that the task last used has ended since."""
         ...

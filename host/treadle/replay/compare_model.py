@@ -6,6 +6,7 @@ import secrets
 from functools import partial
 
 from treadle.config.folder import Config
+from treadle.core import clock
 from treadle.core import events as ev
 from treadle.core.budget.limits import Budget
 from treadle.core.gates.rules import Gates, Verdict
@@ -91,6 +92,8 @@ class ScriptedWorld(RealWorld):
     async def prepare(self) -> ev.TaskPrepared:
         recorded = self._recording.end.prepared
         assert recorded and self._task.model
+        for shown in self._script.first_attachments:
+            await self._journal.record(shown.model_copy(update={"at": clock.now()}))
         return ev.TaskPrepared(
             model=self._services.models.info(self._task.model),
             system=recorded.system,
@@ -112,7 +115,7 @@ class ScriptedWorld(RealWorld):
     async def call(self, tool: ToolSpec, call: Call, answer: Answer | None) -> Outcome:
         if self._script.due:
             await self._journal.record(ev.Resumed(message=_take_due_messages(self._script)))
-        return self._script.results[call.id]
+        return self._script.results[call.id].model_copy(update={"delivered": None})  # The recorded task has the file.
 
 
 def _inert(tool: ToolSpec) -> ToolSpec:

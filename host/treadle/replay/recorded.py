@@ -91,6 +91,9 @@ class RecordedWorld:
             entry.event.input if isinstance(entry.event, ev.ApprovalRequested) and entry.event.input else entry.result
         )
 
+    async def bring_attachments(self) -> None:
+        """What the model was shown is on record, and is imposed on the replay."""
+
     async def sandbox_is_gone(self) -> bool:
         """A loss that is on record is imposed on the replay."""
         return False

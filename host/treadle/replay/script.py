@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections import deque
 from dataclasses import dataclass
+from itertools import takewhile
 
 from treadle.core import events as ev
 from treadle.core.model import Reply
@@ -28,6 +29,8 @@ class Script:
 
     def __init__(self, recording: Recording, any_answer: bool) -> None:
         self.turns, self._recorded = _turns(recording)
+        opening = takewhile(lambda entry: not isinstance(entry.event, ev.ModelReplied), recording.entries)
+        self.first_attachments = [entry.event for entry in opening if isinstance(entry.event, ev.AttachmentsShown)]
         self._tools, self._any_answer = recording.end.tools, any_answer
         self.results: dict[str, Result] = {}  # by the new model's call ids
         self.due = self.turns[0].heard if self.turns else []  # what it is to be told next
@@ -86,6 +89,8 @@ def _turns(recording: Recording) -> tuple[deque[Turn], dict[str, Result]]:
         match entry.event:
             case ev.Resumed(message=str()) | ev.Checked(passed=False):
                 said += state.conversation.notes[-1:]
+            case ev.AttachmentsShown(text=text) if step:  # Later ones are told in words, as a message is.
+                said.append(text)
             case ev.ModelCalled(purpose="step"):
                 heard, said = heard + said, []
             case ev.ModelReplied(reply=reply):

@@ -15,6 +15,7 @@ from treadle.core.clip import head_and_tail
 from treadle.core.events import TaskCreated, TaskPrepared
 from treadle.core.own_tools import WAIT
 from treadle.core.policy import Verify
+from treadle.core.values import Json
 from treadle.runtime.effective_config import EffectiveConfig
 from treadle_servers.settings import Confinement
 
@@ -36,8 +37,8 @@ def briefing(
     waits_count = " (waiting counts)" if task.foreground and WAIT.name in tools else ""
     lines.append(f"Budget: {_budget(task.budget)}{waits_count}")
     # As the operator wrote it: the prepared one also protects programs that do not exist.
-    verify = prepared.verify and (task.verify or effective.agent.verify)
-    lines += _checks(verify, redact) if verify else ["Verifier: none"]
+    verify = prepared.verify and (task.verify or effective.agent.verify or prepared.verify)
+    lines += _checks(verify, task.result_schema, redact) if verify else ["Verifier: none"]
     return redact("\n".join(["<environment>", *lines, "</environment>"]))
 
 
@@ -62,12 +63,14 @@ def _budget(budget: Budget) -> str:
     return f"${budget.usd:g}, {budget.steps:,} steps, {budget.tokens:,} tokens, {budget.seconds:,.10g} s"
 
 
-def _checks(verify: Verify, redact: Callable[[str], str]) -> Iterator[str]:
+def _checks(verify: Verify, asked_for: Json | None, redact: Callable[[str], str]) -> Iterator[str]:
     def quoted(text: str) -> str:
         return head_and_tail(redact(text.strip()), MAX_QUOTED_BYTES)  # A cut could hide a secret from redaction.
 
     yield f"Your final answer is verified (attempts: {verify.attempts}):"
-    if verify.result_schema is not None:
+    if asked_for is not None:  # Whole, since the operator's prompt cannot have explained it.
+        yield f"- It must be JSON that fits this schema: {json.dumps(asked_for, ensure_ascii=False)}"
+    if verify.result_schema not in (None, asked_for):
         yield f"- It must be JSON that fits this schema: {quoted(json.dumps(verify.result_schema, ensure_ascii=False))}"
     if verify.protect:
         yield f"- These files must stay as they are: {_listed(verify.protect)}"

@@ -96,7 +96,7 @@ async def ensure(task: TaskCreated) -> None:
 async def commit(task: TaskCreated, message: str) -> str | None:
     """Commit the workspace's files as they are to the task's branch in `repository`. None if nothing has changed."""
     bare, ref = repository(task), f"refs/heads/{branch(task)}"
-    await anyio.to_thread.run_sync(_copy_user_settings, task.clone_of or task.workspace, bare)
+    await anyio.to_thread.run_sync(copy_user_settings, task.clone_of or task.workspace, bare)
     script = ["/bin/sh", "-c", WRITE_TREE, "sh", task.workspace]
     tree = await _run(script, bare, "Committing the work", "Mend the clone, then resume the task.", GIT_DIR=str(bare))
     earlier = await _git(bare, "for-each-ref", "--format=%(objectname)", ref)  # A follow-up goes on top.
@@ -111,7 +111,7 @@ async def commit(task: TaskCreated, message: str) -> str | None:
     return made
 
 
-def _copy_user_settings(source: str, bare: Path) -> None:
+def copy_user_settings(source: str, bare: Path) -> None:
     """Those that decide which files are committed, and with which line ends."""
     user = user_settings(Reach.of(Confinement(source)))
     settings = {key: value for key, value in user.settings.items() if key in ("core.autocrlf", "core.eol")}

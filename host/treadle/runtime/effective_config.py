@@ -11,6 +11,7 @@ from treadle.config.folder import Config
 from treadle.config.settings import Agent, Hook
 from treadle.core.clip import BYTES_PER_TOKEN, page_for
 from treadle.core.events import TaskCreated
+from treadle.core.file_names import plain_name
 from treadle.core.gates.rules import Gates
 from treadle.core.policy import LOOP_REVISION, Policy
 from treadle.places import SYSTEM_SOCKET, Places
@@ -46,8 +47,17 @@ class EffectiveConfig:
 
 def effective_config_of(config: Config, places: Places, task: TaskCreated) -> EffectiveConfig:
     """Raises TreadleError if the config lacks one of the task's agents."""
+    attachments = str(attachments_folder(places, task)) if task.attachments else ""
     return effective_config(
-        config, places, task.lineage, task.workspace, task.allow, task.untrusted, task.is_trial, bool(task.thread)
+        config,
+        places,
+        task.lineage,
+        task.workspace,
+        task.allow,
+        task.untrusted,
+        task.is_trial,
+        bool(task.thread),
+        attachments,
     )
 
 
@@ -61,6 +71,7 @@ def effective_config(
     untrusted: bool = False,
     trial: bool = False,
     in_thread: bool = False,
+    attachments: str = "",
 ) -> EffectiveConfig:
     """A sub-agent is held to the gates, hooks and servers of every agent above it, in the outermost one's sandbox."""
     agents = [config.agent(name) for name in lineage]
@@ -68,6 +79,9 @@ def effective_config(
     unsandboxed = sandbox.problem() if root.sandbox.enabled else None
     # The gate asks a person about each such command. A server that alone finds the sandbox broken must refuse.
     confinement = replace(_confinement(root, own, places, workspace), approved_unsandboxed=bool(unsandboxed))
+    if attachments:
+        env = confinement.env | {"TREADLE_ATTACHMENTS": attachments}
+        confinement = replace(confinement, attachments=attachments, env=env)
     if confinement.hosts and root.sandbox.enabled and not unsandboxed:
         confinement = replace(confinement, proxy=proxy_settings(config, places, root, trial))
     delegates = _delegates(config, agents)
@@ -135,6 +149,16 @@ def _delegates(config: Config, agents: Sequence[Agent]) -> tuple[str, ...]:
 def configured_path(places: Places, path: str) -> Path:
     """A relative path in the config means one in the config folder."""
     return (places.config / Path(path).expanduser()).resolve()
+
+
+def attachments_folder(places: Places, task: TaskCreated) -> Path:
+    """A sub-agent shares its parent's. The id may come from a transcript, which anyone could have written."""
+    return places.attachments.resolve() / plain_name(task.attached_to or task.id)
+
+
+def own_folders(places: Places) -> tuple[str, ...]:
+    """Those that are hidden from a task whose workspace is not Treadle's own."""
+    return _hidden(places, "/")
 
 
 def _confinement(root: Agent, own: Agent, places: Places, workspace: str) -> Confinement:

@@ -7,6 +7,7 @@ from treadle.core.events import TaskCreated
 from treadle.core.state import State
 from treadle.errors import TreadleError
 from treadle.models.registry import Models
+from treadle.runtime import chosen_workspace
 from treadle.store import cursors
 from treadle.store.engine.database import Tx
 
@@ -27,7 +28,8 @@ def missing_config(config: Config, models: Models, state: State) -> str | None:
             models.info(model)
     except TreadleError as error:
         return f"config: {error}"
-    return None
+    lapse = chosen_workspace.lapse(config, task)
+    return lapse and f"config: {lapse}"
 
 
 def needing_blanked_settings(tx: Tx, config: Config, task: TaskCreated) -> TaskCreated:

@@ -8,6 +8,7 @@ import anyio.to_thread
 
 from treadle.config.settings import Agent
 from treadle.core import events as ev
+from treadle.core.gates.delivery import DELIVER
 from treadle.core.gates.rules import idle_rules
 from treadle.core.lifecycle.delegation import MAX_DEPTH
 from treadle.core.model import ModelInfo
@@ -83,6 +84,8 @@ def _tools_for_long_jobs(task: ev.TaskCreated, effective: EffectiveConfig) -> It
         yield WAIT
     if effective.agent.memory:
         yield REMEMBER
+    if effective.agent.deliver and not task.parent:  # Its parent shares its workspace, and has the last word.
+        yield DELIVER
 
 
 def _may_ask(agent: Agent, task: ev.TaskCreated) -> bool:

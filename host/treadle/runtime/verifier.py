@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from treadle.config.settings import Agent
 from treadle.core.events import Checked, TaskCreated
 from treadle.core.policy import Verify
+from treadle.core.values import Json
 from treadle.errors import TreadleError
 from treadle.runtime import protected_files
 from treadle.runtime.network import without_writes
@@ -28,10 +29,26 @@ PROGRAM = re.compile(r"(?:^|[;&|(!\n])[ \t]*(?:\w+=\S*[ \t]+)*(\w[\w.+-]*)(?![^\
 def for_task(task: TaskCreated, agent: Agent) -> Verify | None:
     if task.agent in task.ancestors:
         return None  # The agent's check is for the whole job, not for a part that it hands out.
-    verify = task.verify or agent.verify
+    verify = _with_a_schema(task.verify or agent.verify, task.result_schema)
     if not (verify and verify.command):
         return verify
     return verify.model_copy(update={"protect": (*verify.protect, *_programs(verify.command, task.workspace))})
+
+
+def _with_a_schema(verify: Verify | None, schema: Json | None) -> Verify | None:
+    """So that the loop checks the answer if only the request gave a schema. `schemas_for` gives all that apply."""
+    if schema is None or (verify and verify.result_schema is not None):
+        return verify
+    return verify.model_copy(update={"result_schema": schema}) if verify else Verify(schema=schema)
+
+
+def schemas_for(task: TaskCreated, of_verifier: Json) -> list[Json]:
+    """Each is checked by itself: joined into one, their references and dialects would be confused."""
+    return (
+        [of_verifier]
+        if task.result_schema is None or task.result_schema == of_verifier
+        else [of_verifier, task.result_schema]
+    )
 
 
 def _programs(command: str, workspace: str) -> Iterator[str]:

@@ -19,6 +19,7 @@ from treadle.config.settings import Agent
 from treadle.core import events as ev
 from treadle.core.clip import page_for, room_for_call
 from treadle.core.gates.admission import gate
+from treadle.core.gates.delivery import DELIVER, READ
 from treadle.core.gates.rules import Verdict
 from treadle.core.gates.typed_text import is_job_input
 from treadle.core.gates.validation import schema_refusal
@@ -32,11 +33,12 @@ from treadle.core.verify.schemas import answer_violations, violations
 from treadle.errors import TreadleError
 from treadle.models.registry import Models
 from treadle.places import Places
-from treadle.runtime import clones, hooks, instructions, memory, previews, stand_ins, verifier
+from treadle.runtime import clones, delivery, hooks, instructions, memory, previews, stand_ins, verifier
 from treadle.runtime.acceptance.named import FS_WRITERS, granting
 from treadle.runtime.acceptance.review import Review, review
 from treadle.runtime.acceptance.windows import WriteWindows
 from treadle.runtime.acceptance.writers import may_write_files
+from treadle.runtime.attachments import Attachments
 from treadle.runtime.briefing import briefing
 from treadle.runtime.builtin_servers import named_instructions
 from treadle.runtime.commands import run_task_command
@@ -86,6 +88,7 @@ class RealWorld:
         self._services, self._journal = services, journal
         self._redact = services.config.redact
         self._searches = anyio.Semaphore(SEARCHES_AT_ONCE)
+        self._attachments = Attachments(services.places, services.store, self._redact, journal.patience_seconds)
         self._config = services.config.now  # the latest that had all that the task needs
         # Several calls in each step ask for these, so they are worked out only when the config or the models change.
         self._effective_now: EffectiveConfig | None = None
@@ -112,7 +115,7 @@ class RealWorld:
         if self._found_complete[0] is config and self._found_complete[1] is state.prepared:
             return None
         missing = missing_config(config, self._services.models, state)
-        if missing is None:
+        if missing is None and not state.task.workspace_chosen:  # That can become a link at any time.
             self._found_complete = (config, state.prepared)
         return missing
 
@@ -207,7 +210,10 @@ class RealWorld:
         return schema_refusal(call, await check_apart(violations, tool.parameters, call.arguments))
 
     async def check_answer(self, schema: Json, answer: str) -> ev.Checked:
-        faults = await check_apart(answer_violations, schema, answer)
+        found = [
+            await check_apart(answer_violations, each, answer) for each in verifier.schemas_for(self._task, schema)
+        ]
+        faults = "\n".join(dict.fromkeys(filter(None, found)))
         return ev.Checked(check="schema", passed=not faults, detail=faults)
 
     async def screen(self, call: Call) -> list[Verdict]:
@@ -217,17 +223,27 @@ class RealWorld:
             await self._about_to_write()
         await self._journal.confirm()
         services, job = self._services, hooks.job_call(self._journal.state, call)
-        return await hooks.before(services.config, services.places, self._effective, self._task, call, job)
+        before = partial(hooks.before, services.config, services.places, self._effective, self._task)
+        if call.name == DELIVER.name:  # The hooks on reads see it as a read.
+            return [*await before(call), *await before(call.model_copy(update={"name": READ.name}))]
+        return await before(call, job)
 
     async def preview(self, call: Call) -> Preview:
-        state = self._journal.state
-        job = state.sandbox.jobs.get(call.arguments["id"]) if is_job_input(state.tools[call.name]) else None
-        shown = (
-            previews.of_typing(call, job) if job else await previews.preview(call, self._effective.scope.confinement)
-        )
+        shown = await self._preview(call)
         fault = shown.fault or await self._stand_in_refusal(call)
         fault = self._redact(fault) if fault and self._may_tell_of_file(call) else None
         return replace(shown, text=await redact_long(self._redact, shown.text), fault=fault)
+
+    async def _preview(self, call: Call) -> Preview:
+        state = self._journal.state
+        if call.name == DELIVER.name:
+            return await delivery.preview(self._to_deliver(call))
+        job = state.sandbox.jobs.get(call.arguments["id"]) if is_job_input(state.tools[call.name]) else None
+        return previews.of_typing(call, job) if job else await previews.preview(call, self._effective.scope.confinement)
+
+    def _to_deliver(self, call: Call) -> delivery.Source:
+        confinement, secrets = self._effective.scope.confinement, self._services.config.now.secrets
+        return delivery.Source(confinement, call.arguments["path"], secrets)
 
     async def _stand_in_refusal(self, call: Call) -> str | None:
         return await stand_ins.refusal(self._journal.state, call, self._effective.scope.confinement, self._redact)
@@ -265,6 +281,9 @@ class RealWorld:
             outcome = await self._read_skill(call)
         elif tool.name == REMEMBER.name:
             outcome = await self._remember(call)
+        elif tool.name == DELIVER.name:
+            patience = self._journal.patience_seconds
+            outcome = await delivery.deliver(self._to_deliver(call), services.store, self._task.id, patience)
         elif refusal := await self._stand_in_refusal(call):
             outcome = Result(text=refusal, is_error=True)
         else:  # The supervisor redacts all that a server sends.
@@ -277,6 +296,11 @@ class RealWorld:
             job = hooks.job_call(self._journal.state, call)
             return await hooks.after(services.config, services.places, effective, self._task, call, outcome, job)
         return outcome
+
+    async def bring_attachments(self) -> ev.AttachmentsShown | None:
+        if not self._effective.scope.confinement.attachments:  # The first has come with an event, during this run.
+            self._effective_now = None
+        return await self._attachments.bring(self._journal.state)
 
     async def sandbox_is_gone(self) -> bool:
         return await self._services.sandboxes.is_gone(self._task.id)

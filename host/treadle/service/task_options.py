@@ -10,12 +10,11 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
-from treadle.core.file_limits import MAX_BYTES_AT_ONCE, MAX_FILES_AT_ONCE
+from treadle.core.file_limits import MAX_BYTES_AT_ONCE, MAX_FILES_AT_ONCE, MAX_METADATA_BYTES
 from treadle.core.values import Json, Setting
 from treadle.errors import TooLarge
 
 MAX_SCHEMA_BYTES = 50_000
-MAX_METADATA_BYTES = 16_000
 MAX_DEPTH = 32
 
 

@@ -22,6 +22,7 @@ from treadle.core import clock
 from treadle.core import events as ev
 from treadle.core.budget.accounting import NO_ACCOUNTING, accounting
 from treadle.core.budget.limits import Budget
+from treadle.core.json_text import each_string
 from treadle.core.lifecycle.rows import TaskRow
 from treadle.core.policy import Verify
 from treadle.core.values import Json
@@ -29,15 +30,18 @@ from treadle.core.verify.schemas import is_quick, violations
 from treadle.errors import Conflict, NotFound, TreadleError
 from treadle.models.registry import Models
 from treadle.places import Places
+from treadle.runtime import chosen_workspace
 from treadle.runtime.caps import remember_trigger_caps, trigger_cap
-from treadle.runtime.effective_config import configured_path
+from treadle.runtime.effective_config import configured_path, own_folders
 from treadle.runtime.feed import Feed
 from treadle.runtime.missing_config import needing_blanked_settings
-from treadle.runtime.schema_checks import check_apart
+from treadle.runtime.schema_checks import check_apart, check_given_schema
 from treadle.service.files import Files
 from treadle.service.instructions import Instructions
 from treadle.service.memory import Memory
 from treadle.service.requests import Answer, Decision, NewTask, Resume, given
+from treadle.service.uploads import Uploads, uploads_of
+from treadle.store import files as stored_files
 from treadle.store.engine.database import Store, Tx
 from treadle.store.journal import control, views
 from treadle.store.journal.reading import Damaged, decode, folded
@@ -94,14 +98,18 @@ class Tasks:
         if delivery and (first := await self.delivered(origin.trigger, delivery)):
             return first
         self._config.refresh()
-        task = self._draft(new, origin)
+        await check_given_schema(new.result_schema)
+        uploads = await uploads_of(new.attachments)
+        task = self._draft(new, origin).model_copy(update={"attachments": uploads.files})
         key = _delivery_key(origin.trigger, delivery) if delivery else None
-        return views.task_view(await self._store.write(self._accept, self._config.now, task, key))
+        return views.task_view(await self._store.write(self._accept, self._config.now, task, key, uploads))
 
-    def _accept(self, tx: Tx, config: Config, task: ev.TaskCreated, delivery: str | None) -> TaskRow:
+    def _accept(self, tx: Tx, config: Config, task: ev.TaskCreated, delivery: str | None, uploads: Uploads) -> TaskRow:
         remember_trigger_caps(tx, config, [task.trigger or ""])
         task = needing_blanked_settings(tx, config, task)
-        return task_queue.submit(tx, task, delivery, config.settings.queue_limit, self._pin)
+        row = task_queue.submit(tx, task, delivery, config.settings.queue_limit, self._pin)
+        stored_files.put_attachments(tx, row, uploads.contents)
+        return row
 
     async def delivered(self, trigger: str | None, delivery: str) -> Json | None:
         first = await self._store.read(task_queue.delivered, _delivery_key(trigger, delivery))
@@ -251,7 +259,8 @@ class Tasks:
         name, task_id = new.agent or "default", secrets.token_hex(8)
         agent = config.now.agent(name)
         model_known = self._check_model(new.model or agent.model, origin)
-        workspace = self._workspace(agent, origin)
+        chosen = new.workspace and chosen_workspace.accepted(config.now, name, new.workspace, own_folders(places))
+        workspace = self._workspace(agent, origin, chosen)
         cloned = agent.isolate == "clone" and not origin.in_place
         return ev.TaskCreated(
             id=task_id,
@@ -271,16 +280,19 @@ class Tasks:
             allow=origin.allow,
             verify=_verifier(agent, origin),
             accepted_under=ev.AcceptedUnder(files=config.now.files_of(name), model_known=model_known),
+            workspace_chosen=bool(chosen),
+            result_schema=each_string(new.result_schema, config.redact),
+            metadata=each_string(new.metadata or {}, config.redact),
             eval_usd=origin.eval_usd,
         )
 
-    def _workspace(self, agent: Agent, origin: Origin) -> str:
+    def _workspace(self, agent: Agent, origin: Origin, requested: str | None) -> str:
         """The first of: the one asked for, the agent's, the command's own folder, and the daemon's."""
         configured = agent.workspace and str(configured_path(self._places, agent.workspace))
-        chosen = origin.workspace or configured or origin.default_workspace
+        chosen = requested or origin.workspace or configured or origin.default_workspace
         if not chosen:
             self._places.workspace.mkdir(parents=True, exist_ok=True)
-        workspace = Path(chosen or self._places.workspace).resolve()
+        workspace = Path(requested) if requested else Path(chosen or self._places.workspace).resolve()
         if not (origin.trigger or agent.queue or workspace.is_dir()):
             raise TreadleError(f"The workspace {workspace} is not a folder. Create it, or name another.")
         return str(workspace)

@@ -19,11 +19,12 @@ from treadle.store.engine.retry import retry_while_unavailable
 PIECE_BYTES = 2**20
 
 
-def put(tx: Tx, task_id: str, contents: Mapping[str, bytes]) -> None:
-    """Store whole files, which are given by their ids."""
-    for file_id, data in contents.items():
+def put_attachments(tx: Tx, task: TaskRow, contents: Mapping[str, bytes]) -> None:
+    """Store those that the task lists, by their ids. It lists none that came with a repeated request."""
+    for file in files.attached(task) if contents else ():
+        data = contents.get(file.id, b"")
         for start in range(0, len(data), PIECE_BYTES):
-            put_piece(tx, task_id, file_id, start, data[start : start + PIECE_BYTES])
+            put_piece(tx, task.id, file.id, start, data[start : start + PIECE_BYTES])
 
 
 def put_piece(tx: Tx, task_id: str, file_id: str, start: int, piece: bytes) -> None:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from treadle.cli import options
+from treadle.cli import options, request_options
 from treadle.cli.connecting import find_daemon
 from treadle.cli.display.narration import note, warning
 from treadle.cli.display.outcome import conclude
@@ -34,6 +34,7 @@ prompt_argument = click.argument("prompt", callback=options.prompt_text)
 @click.command()
 @prompt_argument
 @options.foreground
+@request_options.extras
 @options.as_json
 @click.pass_obj
 def run(
@@ -58,6 +59,8 @@ def run(
 @options.agent
 @options.model
 @options.budget
+@request_options.workspace
+@request_options.extras
 @click.option("--thread", metavar="NAME", callback=options.filled, help="Go on with the task of this thread.")
 @click.option("--wait", is_flag=True, help="Follow the task, and print its result.")
 @click.option("--idempotency-key", metavar="KEY", callback=options.filled, help="The same key gives the same task.")

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from treadle.core import events as ev
 from treadle.core import words
-from treadle.core.gates import typed_text
+from treadle.core.gates import delivery, typed_text
 from treadle.core.gates.approvals import concerns_to_ask, denial, question
 from treadle.core.gates.concerns import Concern
 from treadle.core.gates.rules import Resolve, Verdict, judge, strictest
@@ -147,6 +147,8 @@ def _verdict_of_rules(
         verdict = Verdict("allow", "approved for the rest of this task")
     for gates in policy.gates if typed else ():
         verdict = strictest(*typed_text.objections(gates, tool, arguments, typed, resolve, always), verdict)
+    if delivery.is_delivering(tool):
+        verdict = strictest(*delivery.objections(policy.gates, arguments, resolve, always), verdict)
     return verdict
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from treadle.core.gates.rules import Gates, Resolve, Verdict, restrictions
 from treadle.core.values import Json, ToolSpec
@@ -27,8 +27,11 @@ def is_delivering(tool: ToolSpec | None) -> bool:
     return tool is not None and tool.name == DELIVER.name
 
 
-def objections(gates: Gates, arguments: Json, resolve: Resolve, always: Collection[str]) -> Iterator[Verdict]:
+def objections(
+    all_gates: Iterable[Gates], arguments: Json, resolve: Resolve, always: Collection[str]
+) -> Iterator[Verdict]:
     """What the rules that ask or deny hold against reading the file. A rule that allows a read allows no delivery."""
-    for verdict in restrictions(gates, READ, arguments, resolve):
-        if verdict.decision == "deny" or READ.name not in always:
-            yield Verdict(verdict.decision, f"{verdict.reason}, which binds a delivery too")
+    for gates in all_gates:
+        for verdict in restrictions(gates, READ, arguments, resolve):
+            if verdict.decision == "deny" or READ.name not in always:
+                yield Verdict(verdict.decision, f"{verdict.reason}, which binds a delivery too")

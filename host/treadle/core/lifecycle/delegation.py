@@ -100,6 +100,10 @@ def _child(state: State, call: Call, agent: str, budget: Budget) -> ev.TaskCreat
             "key": None,
             "thread": None,
             "clone_of": None,
+            "workspace_chosen": parent.workspace_chosen and not parent.clone_of,  # A clone is Treadle's own.
+            "result_schema": None,
+            "metadata": {},
+            "attached_to": parent.attached_to or parent.id,
             "verify": None,
             "accepted_under": parent.accepted_under.model_copy(update={"model_known": agent == parent.agent}),
         }

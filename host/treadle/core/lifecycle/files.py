@@ -27,15 +27,13 @@ def delivered(task: TaskRow) -> list[TaskFile]:
     return _FILES.validate_json(task.files) if task.files else []
 
 
-def after_creation(task: TaskRow, created: ev.TaskCreated) -> TaskRow:
-    """The row, with what came beside the prompt."""
-    if created.metadata:
-        task = replace(task, metadata=json.dumps(created.metadata))
-    return with_attachments(task, created.attachments) if created.attachments and not created.parent else task
-
-
-def with_attachments(task: TaskRow, files: Sequence[TaskFile]) -> TaskRow:
-    return replace(task, attachments=_FILES.dump_json([*attached(task), *files]).decode())
+def with_extras(task: TaskRow, event: ev.TaskCreated | ev.EventArrived) -> TaskRow:
+    """The row, with the attachments and the metadata that came beside a prompt. A later value for a key wins."""
+    if event.metadata:
+        task = replace(task, metadata=json.dumps(json.loads(task.metadata or "{}") | event.metadata))
+    if event.attachments:
+        task = replace(task, attachments=_FILES.dump_json([*attached(task), *event.attachments]).decode())
+    return task
 
 
 def with_delivery(task: TaskRow, file: TaskFile) -> TaskRow:

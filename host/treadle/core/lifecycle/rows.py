@@ -78,6 +78,11 @@ class TaskRow:
         return self.status in ev.ENDED
 
     @property
+    def has_clone(self) -> bool:
+        """Whether its workspace is a clone that was made for it. A sub-agent shares its parent's."""
+        return self.workspace.endswith(f"/clones/{self.id}")
+
+    @property
     def escalated_for(self) -> ev.EscalationReason | None:
         """Why it needs a person. With any other status, `reason` is only words."""
         return cast(ev.EscalationReason, self.reason) if self.status == "escalated" else None

@@ -17,7 +17,7 @@ def after(task: TaskRow, event: ev.Event, now: float) -> TaskRow:
     """The task's row once this event has happened."""
     match event.type:
         case "task_created":
-            return _queued(files.after_creation(task, event), now)
+            return _queued(task if event.parent else files.with_extras(task, event), now)
         case "run_cut":
             return _queued(task, now)
         case "run_started":
@@ -142,8 +142,7 @@ def _resumed(task: TaskRow, resumed: ev.Resumed, now: float) -> TaskRow:
 
 
 def _event_arrived(task: TaskRow, event: ev.EventArrived, now: float) -> TaskRow:
-    if event.attachments:
-        task = files.with_attachments(task, event.attachments)
+    task = files.with_extras(task, event)
     if task.hold == "wait":
         task = _queued(task, now)
     if task.has_ended and not task.events_waiting:  # This event is the one to wake it, so it queues in that lane.

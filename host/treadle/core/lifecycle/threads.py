@@ -40,6 +40,7 @@ def arrival(drafted: ev.TaskCreated) -> ev.EventArrived:
         trigger_usd=drafted.trigger_usd,
         untrusted=drafted.untrusted,
         attachments=drafted.attachments,
+        metadata=drafted.metadata,
     )
 
 

@@ -12,6 +12,7 @@ from treadle.core import words
 from treadle.core.clip import clip, fits, room_for_call
 from treadle.core.gates.admission import SHELL, admit
 from treadle.core.gates.approvals import servers_question
+from treadle.core.gates.delivery import is_delivering
 from treadle.core.lifecycle import parking
 from treadle.core.lifecycle.delegation import delegate
 from treadle.core.memory import note_of
@@ -52,7 +53,7 @@ class _Kind(Enum):
     DELEGATION = auto()
     GIVING_UP = auto()
     PARKING = auto()
-    NOTE = auto()  # stored together with its result, so it needs no intent
+    KEEPING = auto()  # of a note or a file: it takes effect with its result, so it needs no intent
     WRITE = auto()  # as is a call of a tool that does not exist
 
 
@@ -64,9 +65,13 @@ def _kind_of(state: State, call: Call) -> _Kind:
         return _Kind.GIVING_UP
     if is_parking(tool):
         return _Kind.PARKING
-    if is_remembering(tool):
-        return _Kind.NOTE
+    if _only_keeps(tool):
+        return _Kind.KEEPING
     return _Kind.READ if tool and tool.read_only else _Kind.WRITE
+
+
+def _only_keeps(tool: ToolSpec | None) -> bool:
+    return is_remembering(tool) or is_delivering(tool)
 
 
 def _side_by_side(state: State, pending: list[Call]) -> list[Call]:
@@ -121,7 +126,7 @@ async def _run(journal: Journal, world: World, call: Call) -> None:
     match await _outcome(journal, world, tool, call):
         case InputNeeded() as needed:
             await journal.record(servers_question(state, world.policy(), call, needed))
-        case Lost(why) if tool.read_only or is_remembering(tool):
+        case Lost(why) if tool.read_only or _only_keeps(tool):
             await _finish(journal, world, call, Result(text=why, is_error=True))
         case Lost(why):
             text = f"{why}\nIt may have run, so check before you try it again."

@@ -36,6 +36,8 @@ def thread_woken(state: State) -> None:
 def event_taken(state: State, taken: ev.EventTaken) -> None:
     """The oldest event goes with the next request, and its trigger pays from here on."""
     event = state.thread.take()
+    if event.attachments:
+        state.task = state.task.model_copy(update={"attachments": (*state.task.attachments, *event.attachments)})
     state.task = state.task.model_copy(update={"trigger": event.trigger, "trigger_usd": event.trigger_usd})
     state.spending.change_budget(taken.budget)
     state.approvals.revoke_always()  # Any that was given while the event waited was given without it.

@@ -11,10 +11,11 @@ from typing import Any
 
 from treadle.core import clock
 from treadle.core import events as ev
+from treadle.core.gates.delivery import DELIVER
 from treadle.core.lifecycle import control, recovery, status, threads
 from treadle.core.lifecycle.rows import TaskRow
 from treadle.core.state import State
-from treadle.store import memory, outbox, search
+from treadle.store import files, memory, outbox, search
 from treadle.store.budget import ledger
 from treadle.store.engine.database import Tx
 from treadle.store.journal.reading import children, state_or_damage, task_row
@@ -99,6 +100,8 @@ def _update_other_tables(tx: Tx, task: TaskRow, event: ev.Event) -> None:
             tx.run(sql, event.decision, event.by, status.column_text(event.text), event.id)
         case "tool_finished" if event.note:
             memory.remember(tx, task, event.note)
+        case "tool_finished" if event.tool == DELIVER.name:
+            files.drop_unlisted(tx, status.after(task, event, event.at))
         case "child_started":
             create(tx, event.child, task.pinned, task.task_key)
 

@@ -54,6 +54,11 @@ def bodies(tx: Tx, task: TaskRow, after: int = 0, limit: int = 2**31) -> list[st
     return [record["body"] for record in tx.all(sql, task.n, after, limit)]
 
 
+def first_event(tx: Tx, task: TaskRow) -> ev.TaskCreated:
+    """Raises Damaged."""
+    return folded(decode(bodies(tx, task, limit=1))).task
+
+
 def decode(lines: Iterable[str]) -> list[ev.Event]:
     """Events from their JSON. Raises Damaged."""
     try:

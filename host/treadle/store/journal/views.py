@@ -45,6 +45,7 @@ def task_view(task: TaskRow) -> Json:
         "thread": task.thread,
         "events_waiting": task.events_waiting,
         "workspace": task.workspace,
+        "branch": f"treadle/{task.id}" if task.has_clone else None,
         "prompt": task.prompt,
         "model": task.model,
         "parent": task.parent,

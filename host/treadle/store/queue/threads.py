@@ -12,6 +12,7 @@ from treadle.store.engine.database import Tx
 from treadle.store.journal import questions
 from treadle.store.journal.appending import append, wake_thread
 from treadle.store.journal.reading import children, state_or_damage, task_row, tasks_where
+from treadle.store.queue import event_options
 
 
 def task_to_continue(tx: Tx, drafted: ev.TaskCreated) -> TaskRow | None:
@@ -27,6 +28,7 @@ def task_to_continue(tx: Tx, drafted: ev.TaskCreated) -> TaskRow | None:
 def add_event(tx: Tx, task: TaskRow, drafted: ev.TaskCreated, limit: int) -> None:
     """Store the event, and wake the task if the event may. At most `limit` wait for one task."""
     _refuse_other_options(task, drafted)
+    drafted = event_options.fitted_to(tx, task, drafted)
     if task.events_waiting >= min(limit, threads.MAX_WAITING_EVENTS):
         raise Busy(
             f"This thread has {task.events_waiting} events that its task {task.id} has yet to read. "
