@@ -22,8 +22,8 @@ def import_state(state: Path, target: Postgres) -> dict[str, int]:
     """How many rows each table got. The source is left as it was."""
     with _alone(state) as source, target.writing(flush=True) as session:
         tx = Tx(session, lambda task: ())
-        if tx.one("SELECT 1 FROM tasks UNION ALL SELECT 1 FROM ledger LIMIT 1"):
-            raise Conflict(f"{target.where} already holds tasks or spend. Import into an empty database.")
+        if tx.one("SELECT 1 FROM tasks UNION ALL SELECT 1 FROM ledger UNION ALL SELECT 1 FROM notes LIMIT 1"):
+            raise Conflict(f"{target.where} already holds tasks, spend or notes. Import into an empty database.")
         counts = {row["name"]: _copy(source, session, row["name"]) for row in source.execute(TABLES).fetchall()}
         for row in source.execute("SELECT name, seq FROM sqlite_sequence WHERE seq > 0").fetchall():
             tx.run("SELECT setval(pg_get_serial_sequence(?, 'n'), ?)", row["name"], row["seq"])

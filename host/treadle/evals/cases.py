@@ -56,13 +56,19 @@ def _tools_that_ran(recording: Recording) -> list[ToolSpec]:
 
 def _split_grants(recording: Recording, ran: list[ToolSpec]) -> tuple[list[str], list[str]]:
     """Of the tools that ran by an approval or `--allow`: those that stay in the workspace, and the others."""
-    asked = {entry.event.tool for entry in recording.entries if isinstance(entry.event, ev.ApprovalRequested)}
+    asked = _asked_about(recording)
     confined: list[str] = []
     others: list[str] = []
     for tool in ran:
         if tool.name in asked or any(fnmatch.fnmatchcase(tool.name, glob) for glob in recording.task.allow):
             (confined if tool.server in CONFINED else others).append(tool.name)
     return confined, others
+
+
+def _asked_about(recording: Recording) -> set[str]:
+    """The tools whose calls waited for a person. The model's own question needs no grant."""
+    events = (entry.event for entry in recording.entries)
+    return {event.tool for event in events if isinstance(event, ev.ApprovalRequested) and not event.question}
 
 
 def _name_from_prompt(task: ev.TaskCreated) -> str:

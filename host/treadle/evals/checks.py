@@ -60,5 +60,11 @@ def _why_not_done(task: Json, events: Sequence[ev.Event]) -> str:
         if task["reason"] == "unverified" and isinstance(event, ev.Checked) and not event.passed:
             return f"the {event.check} check failed\n{event.detail}"
         if task["status"] == "cancelled" and isinstance(event, ev.ApprovalRequested):
-            return f"needed approval of {event.tool}, which nobody gives in an eval\n{event.reason}"
+            return _needed_a_person(event)
     return f"{task['status']}: {one_line(task['reason'] or '', 300)}"
+
+
+def _needed_a_person(request: ev.ApprovalRequested) -> str:
+    if request.question:
+        return f"asked a question, which nobody answers in an eval\n{request.question.text}"
+    return f"needed approval of {request.tool}, which nobody gives in an eval\n{request.reason}"

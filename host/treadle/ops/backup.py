@@ -13,6 +13,7 @@ from treadle.errors import Conflict, TreadleError, Unavailable
 from treadle.store.engine import migrations
 from treadle.store.engine.database import Tx
 from treadle.store.engine.sqlite import FILE, SERIAL
+from treadle.store.journal import questions
 from treadle.store.queue import task_queue
 
 # The last holds copies of what is in the database.
@@ -63,6 +64,7 @@ def _park(tx: Tx) -> None:
     tx.run("UPDATE tasks SET owner = 'backup' WHERE status = 'running'")
     tx.run("UPDATE tasks SET pinned = 'backup' WHERE status IN ('queued', 'running')")
     task_queue.release(tx, "backup", "crash")
+    questions.keep_open(tx)
 
 
 def _copy_files(source: Path, target: Path) -> None:

@@ -92,7 +92,8 @@ def _log_obstacle(task_id: str, event: Event) -> None:
     if event.type == "model_failed":
         log.warning("task %s: a model call failed: %s", task_id, event.failure.message)
     elif event.type == "approval_requested":
-        log.info("task %s asks to call %s approval=%s", task_id, event.tool, event.id)
+        asks = "a question" if event.question else f"to call {event.tool}"
+        log.info("task %s asks %s approval=%s", task_id, asks, event.id)
     elif event.type == "held":
         log.info("task %s is held: %s", task_id, event.reason or "for the next start")
     elif event.type == "checked" and not event.passed:
