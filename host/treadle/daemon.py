@@ -85,7 +85,7 @@ async def _serve(host: Host, sockets: dict[str, socket.socket], manager: Manager
     with observing(host.store, host.runner, metrics):  # Before any await, by when tasks are running.
         await anyio.to_thread.run_sync(_warm_up, host)
         triggers = Triggers(host.config, host.places, host.store, host.tasks)
-        host.reports.triggers = triggers.describe
+        host.reports.triggers, host.reports.trigger_control = triggers.describe, triggers
         async with _listening(host, sockets, triggers, metrics), anyio.create_task_group() as to_the_end:
             gc.freeze()  # The imports live for ever, and a collection that walks them stalls every task for 0.2 s.
             to_the_end.start_soon(manager.feed_watchdog, host.dispatch.healthy)

@@ -21,7 +21,9 @@ from treadle.service.requests import (
     NewTask,
     NoteEdit,
     Resume,
+    TriggerInput,
 )
+from treadle.service.triggers import in_daemon
 
 Limit = Annotated[int, Field(ge=1, le=1000)]
 Cursor = Annotated[int | None, Field(ge=0, le=2**53, description="The `next` of the page before.")]
@@ -180,6 +182,16 @@ async def agents(context: Context) -> Json:
 @ROUTES.add("GET", "/triggers", needs="read")
 async def triggers(context: Context) -> Json:
     return _one_page(await context.reports.triggers() if context.reports.triggers else [])
+
+
+@ROUTES.add("POST", "/triggers/{name}/run")
+async def run_trigger(context: Context, name: str, given: TriggerInput | None = None) -> Json:
+    return await in_daemon(context.reports.trigger_control).fire_now(name, given or TriggerInput())
+
+
+@ROUTES.add("POST", "/triggers/{name}/resume")
+async def resume_trigger(context: Context, name: str) -> Json:
+    return await in_daemon(context.reports.trigger_control).resume(name)
 
 
 def _one_page(items: list[Json]) -> Json:

@@ -12,11 +12,11 @@ from pydantic import Field, field_validator, model_validator
 from treadle.config.parsing import is_web_address
 from treadle.core.values import Setting
 
-Occasion = Literal["done", "failed", "cancelled", "escalated", "waiting", "daily_cap"]
+Occasion = Literal["done", "failed", "cancelled", "escalated", "waiting", "daily_cap", "paused"]
 
 
 class Notify(Setting):
-    on: tuple[Occasion, ...] = ("waiting", "escalated", "failed", "daily_cap")
+    on: tuple[Occasion, ...] = ("waiting", "escalated", "failed", "daily_cap", "paused")
     url: str | None = Field(default=None, repr=False)
     secret: str | None = Field(default=None, repr=False)
     format: Literal["json", "slack"] = "json"

@@ -34,6 +34,12 @@ METHODS = {
 STATEMENTS = (nodes.Output, nodes.If, nodes.For, nodes.Assign)
 
 
+class Trusted(str):
+    """What the `trusted` filter gives. Whatever is made from one is a plain string again, and so is marked."""
+
+    __slots__ = ()
+
+
 @dataclass
 class _Run:
     show: Callable[[object], str]
@@ -96,7 +102,11 @@ def _refuse_unsupported(tree: nodes.Template) -> None:
             raise ValueError(f"line {statement.lineno}: the only tags are if, for and set")
     for used in tree.find_all(nodes.Filter):
         if used.name not in _SANDBOX.filters:
-            raise ValueError(f"there is no filter {used.name}. There are: tojson, {', '.join(sorted(FILTERS))}")
+            raise ValueError(f"there is no filter {used.name}. There are: {', '.join(_filter_names())}")
+
+
+def _filter_names() -> list[str]:
+    return sorted(name for name in _SANDBOX.filters if not name.startswith("_"))
 
 
 class _Sandbox(ImmutableSandboxedEnvironment):
@@ -148,6 +158,15 @@ def _join(context: nodes.EvalContext, value: Iterable[object], d: object = "", a
     return filters.sync_do_join(context, items, str(d), attribute)
 
 
+@jinja2.pass_context
+def _trusted(context: Context, value: object) -> object:
+    if value is None or isinstance(value, jinja2.Undefined | int | float):  # These are never marked.
+        return value
+    if isinstance(value, str):
+        return Trusted(value)
+    return Trusted(_to_json(list(value) if isinstance(value, Iterator) else value))
+
+
 def _to_json(value: object, indent: int | None = None) -> str:
     return json.dumps(value, ensure_ascii=False, indent=indent and min(indent, 8), default=lambda _: None)
 
@@ -155,4 +174,4 @@ def _to_json(value: object, indent: int | None = None) -> str:
 _SANDBOX = _Sandbox(undefined=jinja2.ChainableUndefined, finalize=_shown, trim_blocks=True, lstrip_blocks=True)
 _SANDBOX.globals.clear()
 _SANDBOX.filters = {name: _SANDBOX.filters[name] for name in FILTERS}
-_SANDBOX.filters |= {"tojson": _to_json, "replace": _replace, "join": _join, "_counted": _counted}
+_SANDBOX.filters |= {"tojson": _to_json, "replace": _replace, "join": _join, "trusted": _trusted, "_counted": _counted}

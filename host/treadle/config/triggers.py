@@ -59,7 +59,7 @@ class TriggerFiles:
         with self._rewrites.reading(path) as written:
             table = expanded(written, path, self._environ, secrets)
             if not (kind := KINDS.get(str(table.get("kind")))):
-                raise TreadleError(f'{path}: set kind to exactly "webhook", "cron" or "watch".')
+                raise TreadleError(f'{path}: set kind to exactly "webhook", "cron", "poll" or "watch".')
             trigger = parse(kind, table, path)
         if trigger.agent not in agents:
             raise TreadleError(
@@ -85,6 +85,13 @@ def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
+def _command(value: Any) -> Any:
+    words = _listed(value)
+    if not (isinstance(words, list) and words and all(isinstance(word, str) for word in words) and words[0].strip()):
+        raise ValueError('give a program and its arguments, such as ["./new-issues"], or a shell line')
+    return value
+
+
 Rate = Annotated[str, BeforeValidator(str), AfterValidator(_rate)]
 Globs = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 
@@ -97,10 +104,12 @@ class Trigger(Setting):
     agent: str = "default"
     when: str | None = None
     key: str | None = None
+    thread: str | None = None
     daily_usd: Dollars | None = None
+    pause_after: Annotated[int, Field(ge=1, le=10**6, strict=True)] | None = None
     enabled: bool = True
 
-    @field_validator("prompt", "when", "key")
+    @field_validator("prompt", "when", "key", "thread")
     @classmethod
     def _compiles(cls, source: str, info: ValidationInfo) -> str:
         if not source.strip():
@@ -110,7 +119,8 @@ class Trigger(Setting):
         return source
 
     def uses(self, variable: str) -> bool:
-        return variable in _names(self.prompt) | _names(self.key or "") | _names(self.when or "", expression=True)
+        in_templates = any(variable in _names(source or "") for source in (self.prompt, self.key, self.thread))
+        return in_templates or variable in _names(self.when or "", expression=True)
 
 
 def _names(source: str, expression: bool = False) -> frozenset[str]:
@@ -156,13 +166,9 @@ class Webhook(Trigger):
         return self
 
 
-class Cron(Trigger):
-    variables = ("time", "date")
-
+class Scheduled(Trigger):
     schedule: str
     timezone: str = "UTC"
-    missed: Literal["run", "skip"] = "run"
-    overlap: Literal["skip", "queue", "allow"] = "skip"
 
     @field_validator("schedule")
     @classmethod
@@ -197,6 +203,23 @@ class Cron(Trigger):
         return _zone(self.timezone)
 
 
+class Cron(Scheduled):
+    variables = ("time", "date", "previous")
+
+    missed: Literal["run", "skip"] = "run"
+    overlap: Literal["skip", "queue", "allow"] = "skip"
+
+
+class Poll(Scheduled):
+    variables = ("item",)
+
+    command: Annotated[str | tuple[str, ...], BeforeValidator(_command)]  # a shell line, or a program and its arguments
+    env: dict[str, str] = Field(default={}, repr=False)  # over its agent's
+    timeout_seconds: Annotated[float, Field(gt=0, le=3600)] = 120
+    first: Literal["skip", "run"] = "skip"
+    rate: Rate = "1000/minute"
+
+
 def _zone(name: str) -> tzinfo:
     from zoneinfo import ZoneInfo
 
@@ -224,4 +247,4 @@ class Watch(Trigger):
         return globs
 
 
-KINDS: dict[str, type[Trigger]] = {"webhook": Webhook, "cron": Cron, "watch": Watch}
+KINDS: dict[str, type[Trigger]] = {"webhook": Webhook, "cron": Cron, "poll": Poll, "watch": Watch}

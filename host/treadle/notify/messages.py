@@ -35,7 +35,7 @@ async def event_of(config: LiveConfig, store: Store, notice: Json) -> Json:
         "id": notice["id"],
         "type": notice["type"],
         "timestamp": timestamp(notice["at"]),
-        "text": _task_headline(data) + _need_text(data["task"]) if "task" in data else _cap_headline(data["cap"]),
+        "text": _headline(data),
         "url": dashboard and dashboard.base_url + page,
         "data": data,
     }
@@ -77,6 +77,19 @@ def _waits_for(approvals: list[Json]) -> str:
             return f"asks: {one_line(approval['question']['text'], 300)}"
     tools = ", ".join(dict.fromkeys(approval["tool"] for approval in approvals))
     return f"is waiting for approval of {tools or 'a call'}"
+
+
+def _headline(data: Json) -> str:
+    if "task" in data:
+        return _task_headline(data) + _need_text(data["task"])
+    return _cap_headline(data["cap"]) if "cap" in data else _pause_headline(data["trigger"])
+
+
+def _pause_headline(trigger: Json) -> str:
+    return (
+        f"Trigger {trigger['name']} is paused, after {trigger['after']} in a row did not end done. The last task was "
+        f"{trigger['last_task']}. To go on: treadle triggers resume {trigger['name']}"
+    )
 
 
 def _task_headline(data: Json) -> str:

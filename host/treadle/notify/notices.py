@@ -1,4 +1,4 @@
-"""What goes into the outbox: a task has stopped, or a daily cap is near. A row names its target, and holds no URL."""
+"""What goes into the outbox: a task has stopped, a cap is near, or a trigger has paused. A row holds no URL."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from treadle.store import outbox
 from treadle.store.budget import ledger
 from treadle.store.engine.database import Store, Tx
 from treadle.store.journal.views import need_view, task_view, timestamp
+from treadle.store.trigger_history import Streak
 
 RESULT_BYTES = 8000
 NEAR = 0.8  # of a cap
@@ -33,6 +34,12 @@ def notices_for(config: Config, task: TaskRow) -> list[Json]:
     view = task_view(task)
     view["result"] = view["result"] and head_and_tail(view["result"], RESULT_BYTES)
     return _addressed(addresses, status, f"task.{status}", {"task": view})
+
+
+def notices_of_pause(config: Config, name: str, pause: Streak) -> list[Json]:
+    agent = config.triggers[name].agent
+    facts = {"name": name, "agent": agent, "after": pause.in_a_row, "last_task": pause.last_task}
+    return _addressed(_addresses(config, "paused", (agent, "")), "paused", "trigger.paused", {"trigger": facts})
 
 
 def target_of(config: Config, notice: Json) -> Notify | None:

@@ -23,6 +23,7 @@ from treadle.core.values import Json
 from treadle.errors import Unavailable
 from treadle.notify.messages import event_of, slack_body
 from treadle.notify.notices import target_of, warn_of_caps
+from treadle.notify.pauses import tell_of_pauses
 from treadle.places import Places
 from treadle.runtime.commands import run_operator, trouble
 from treadle.store import outbox
@@ -75,6 +76,7 @@ class Notifier:
                 self._awake.notice()
                 with suppress(Unavailable):  # The dispatcher reports it.
                     await warn_of_caps(self._config.now, self._store)
+                    await tell_of_pauses(self._config.now, self._store)
                     owed = {row.target: row.due for row in await self._store.read(outbox.targets)}
                     self._complaints = {target: why for target, why in self._complaints.items() if target in owed}
                     for target in owed.keys() - self._busy:
@@ -91,6 +93,7 @@ class Notifier:
         """Try what is due once more, and let what is on its way arrive."""
         with anyio.move_on_after(seconds), suppress(Unavailable):
             await warn_of_caps(self._config.now, self._store)
+            await tell_of_pauses(self._config.now, self._store)
             owed = {row.target for row in await self._store.read(outbox.targets)}
             async with anyio.create_task_group() as senders:
                 for target in owed - self._failures.keys():

@@ -28,6 +28,7 @@ from treadle.service import problems
 from treadle.service.needs_you import needs_you
 from treadle.service.problems import Problem
 from treadle.service.requests import Explain
+from treadle.service.triggers import TriggerControl
 from treadle.store.budget import ledger
 from treadle.store.engine import health
 from treadle.store.engine.database import Store
@@ -53,6 +54,7 @@ class Reports:
         self._supervisor, self._draining = supervisor, draining
         self._daemon, self._started = daemon, time.time()
         self.triggers: Callable[[], Awaitable[list[Json]]] | None = None  # set by whatever runs them
+        self.trigger_control: TriggerControl | None = None  # likewise
         self.troubles: list[Callable[[], str | None]] = []  # other parts' current complaints
 
     async def store_problem(self) -> str | None:

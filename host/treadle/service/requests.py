@@ -97,6 +97,14 @@ class Acceptance(_Request):
     version: Name = Field(description="As `GET /v1/instructions` or the task's warning gives it.")
 
 
+class TriggerInput(_Request):
+    """What a trigger that is fired by hand would otherwise get from outside. A schedule or a poll takes nothing."""
+
+    payload: JsonValue = Field(default=None, description="For a webhook.")
+    event: Annotated[str, Field(max_length=200)] | None = Field(default=None, description="For a webhook.")
+    path: AbsolutePath | None = Field(default=None, description="For a watch trigger: a file in its folder.")
+
+
 class Explain(_Request):
     tool: Name
     arguments: dict[str, JsonValue] = {}

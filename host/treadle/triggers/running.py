@@ -10,13 +10,14 @@ import anyio
 
 from treadle.config.folder import Config
 from treadle.config.live import LiveConfig
-from treadle.config.triggers import Cron, Trigger, Watch, Webhook
+from treadle.config.triggers import Cron, Poll, Scheduled, Trigger, Watch, Webhook
 from treadle.core.values import Json
-from treadle.errors import TreadleError
+from treadle.errors import NotFound, TreadleError
 from treadle.places import Places
+from treadle.service.requests import TriggerInput
 from treadle.service.tasks import Tasks
-from treadle.store import cursors
-from treadle.store.engine.database import Store
+from treadle.store import cursors, polls, trigger_history
+from treadle.store.engine.database import Store, Tx
 from treadle.store.journal.views import task_view, timestamp
 from treadle.triggers.firing import Firing
 from treadle.triggers.webhooks import Webhooks
@@ -35,7 +36,7 @@ class Triggers:
         self.app = Webhooks(config, self._firing, self._errors)
 
     async def run(self) -> None:
-        """Fire schedules and file triggers until cancelled. A reload restarts only those that changed."""
+        """Fire schedules, polls and file triggers until cancelled. A reload restarts only those that changed."""
         config, reloaded = self._config, anyio.Event()
         running: dict[str, tuple[Trigger, anyio.CancelScope]] = {}
 
@@ -64,16 +65,33 @@ class Triggers:
         faults = dict(file_faults(config))
         return [await self._describe(name, config, faults.get(name)) for name in sorted({*config.triggers, *faults})]
 
+    async def fire_now(self, name: str, given: TriggerInput) -> Json:
+        from treadle.triggers.by_hand import fire_now
+
+        return await fire_now(name, self._find(name), given, self._config, self._places, self._store, self._firing)
+
+    async def resume(self, name: str) -> Json:
+        """End its pause, if it has one. Gives the trigger."""
+        self._find(name)
+        await self._store.write(trigger_history.resume, name)
+        config = self._config.now
+        return await self._describe(name, config, dict(file_faults(config)).get(name))
+
+    def _find(self, name: str) -> Trigger:
+        self._config.refresh()
+        return find_trigger(self._config.now, self._places, name)
+
     async def _describe(self, name: str, config: Config, file_fault: str | None) -> Json:
-        trigger, last_task = config.triggers.get(name), await self._store.read(cursors.last_task, name)
-        error = file_fault or self._errors.get(name) or _lacks_listener(trigger, config)
+        trigger = config.triggers.get(name)
+        stored = await self._store.read(_stored_facts, name, trigger)
+        error = file_fault or self._errors.get(name) or stored["error"] or _lacks_listener(trigger, config)
         return {
             "name": name,
             **{field: getattr(trigger, field, None) for field in DESCRIBED_FIELDS},
             "enabled": bool(trigger and trigger.enabled),
+            **stored,
             "error": error and self._config.redact(error),
-            "last_run": last_task and {key: task_view(last_task)[key] for key in ("id", "status", "created_at")},
-            "next_run": _next_run(trigger),
+            "next_run": None if stored["paused"] else _next_run(trigger),
         }
 
     async def _keep_running(self, name: str, trigger: Trigger, scope: anyio.CancelScope) -> None:
@@ -91,17 +109,46 @@ class Triggers:
                 await anyio.sleep(RETRY_SECONDS)
 
     async def _run_one(self, name: str, trigger: Trigger) -> None:
+        await self._store.write(trigger_history.count_up_to, name, trigger.pause_after)
         if not trigger.enabled:  # Switched on again, it does not make up for the time that it was off.
             await self._store.write(cursors.forget, f"{trigger.kind}/{name}")
         elif isinstance(trigger, Cron):
             from treadle.triggers.schedules import Schedule
 
             await Schedule(name, trigger, self._store, self._firing).run(self._errors)
+        elif isinstance(trigger, Poll):
+            from treadle.triggers.polling import Poller
+
+            await Poller(name, trigger, self._config, self._places, self._store, self._firing).run(self._errors)
         elif isinstance(trigger, Watch):
             from treadle.triggers.watching import Watcher
 
             watcher = Watcher(name, trigger, self._config, self._places, self._store, self._firing, self._started)
             await watcher.run(self._errors)
+
+
+def find_trigger(config: Config, places: Places, name: str) -> Trigger:
+    """Raises TreadleError with its file's fault, or with the names that there are."""
+    if name in config.triggers:
+        return config.triggers[name]
+    faults = dict(file_faults(config))
+    if name in faults:
+        raise TreadleError(" ".join([faults[name], *config.faults.values()]))
+    known = ", ".join(sorted(config.triggers.keys() | faults.keys())) or "none"
+    raise NotFound(f"There is no trigger {name[:100]!r} in {places.config}/triggers.d. There are: {known}.")
+
+
+def _stored_facts(tx: Tx, name: str, trigger: Trigger | None) -> Json:
+    """The part of a trigger's description that is the same on every node."""
+    last_task, pause = cursors.last_task(tx, name), trigger_history.pause(tx, name)
+    is_poll = isinstance(trigger, Poll)
+    return {
+        "last_run": last_task and {key: task_view(last_task)[key] for key in ("id", "status", "created_at")},
+        "paused": pause is not None,
+        "pause": pause and {"since": timestamp(pause.paused_at), "after": pause.in_a_row, "last_task": pause.last_task},
+        "items_waiting": polls.waiting(tx, name) if is_poll else None,
+        "error": polls.record(tx, name).error if is_poll else None,
+    }
 
 
 def file_faults(config: Config) -> Iterator[tuple[str, str]]:
@@ -117,7 +164,7 @@ def _lacks_listener(trigger: Trigger | None, config: Config) -> str | None:
 
 
 def _next_run(trigger: Trigger | None) -> str | None:
-    if not (isinstance(trigger, Cron) and trigger.enabled):
+    if not (isinstance(trigger, Scheduled) and trigger.enabled):
         return None
     from treadle.triggers.schedules import next_time
 

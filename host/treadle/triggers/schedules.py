@@ -10,14 +10,14 @@ from datetime import datetime
 import anyio
 
 from treadle.config import cron_times
-from treadle.config.triggers import Cron
+from treadle.config.triggers import Cron, Scheduled
 from treadle.core import clock
 from treadle.core.values import Json
-from treadle.store import cursors
+from treadle.store import cursors, trigger_history
 from treadle.store.engine.database import Store, Tx
 from treadle.store.journal.views import timestamp
-from treadle.triggers.firing import Firing
-from treadle.triggers.rendering import render
+from treadle.triggers.firing import Firing, Paused
+from treadle.triggers.rendering import Rendered, render
 
 log = logging.getLogger(__name__)
 
@@ -58,24 +58,38 @@ class Schedule:
             log.warning("trigger %s: skipped the run of %s, which was missed", name, when)
         elif cron.overlap == "skip" and await self._store.read(cursors.is_busy, name):
             log.warning("trigger %s: skipped the run of %s, as an earlier one has not ended", name, when)
-        elif rendered := render(cron, variables(cron, due)):
-            if cron.overlap == "queue":
-                rendered = replace(rendered, key=rendered.key or "")
-            await self._firing.fire(name, cron, rendered, f"cron {when}")
+        elif rendered := await self.rendered(due):
+            try:
+                await self._firing.fire(name, cron, rendered, f"cron {when}")
+            except Paused:
+                log.info("trigger %s: skipped the run of %s, as it is paused", name, when)
+
+    async def rendered(self, at: float) -> Rendered | None:
+        """The run of that time. None if `when` says no."""
+        cron = self._cron
+        previous = await self._store.write(trigger_history.keep_previous, self._name) if cron.uses("previous") else None
+        rendered = render(cron, variables(cron, at, previous))
+        return replace(rendered, key=rendered.key or "") if rendered and cron.overlap == "queue" else rendered
 
     def _advance(self, tx: Tx, now: float) -> None:
         cursors.put(tx, f"cron/{self._name}", {"schedule": [self._cron.schedule, self._cron.timezone], "at": now})
 
 
-def variables(cron: Cron, at: float) -> Json:
+def variables(cron: Cron, at: float, previous: Json | None = None) -> Json:
+    """A model wrote the previous result, perhaps from a stranger's text, so a prompt shows it as data."""
     local = datetime.fromtimestamp(at, cron.zone)
-    return {"time": local.isoformat(), "date": local.date().isoformat()}
+    clock_values = {"time": local.isoformat(), "date": local.date().isoformat()}
+    if not cron.uses("previous"):
+        return clock_values
+    from treadle.config.templates import Trusted
+
+    return {name: Trusted(value) for name, value in clock_values.items()} | {"previous": previous or {}}
 
 
-def next_time(cron: Cron, after: float) -> float:
+def next_time(cron: Scheduled, after: float) -> float:
     # In the hour that autumn repeats, a time may come from its first passing.
     return next(at for at in _times(cron, after) if at > after)
 
 
-def _times(cron: Cron, start: float, reverse: bool = False) -> Iterator[float]:
+def _times(cron: Scheduled, start: float, reverse: bool = False) -> Iterator[float]:
     return cron_times.times(cron.schedule, cron.zone, start, reverse)

@@ -25,7 +25,7 @@ from treadle.runtime.effective_config import configured_path
 from treadle.store import cursors
 from treadle.store.engine.database import Store
 from treadle.triggers import authorship
-from treadle.triggers.firing import Firing, RateLimited
+from treadle.triggers.firing import Firing, NotNow
 from treadle.triggers.rendering import Unrenderable, render
 from treadle.triggers.watched_folder import MAX_FILES, File, WatchedFolder
 
@@ -210,12 +210,12 @@ class Watcher:
         return {path: found[self._folder.path / path] for path in files}
 
     async def _deliver(self, record: FolderRecord, errors: dict[str, str]) -> float:
-        """Start what is due. Gives the seconds until the rate allows the rest."""
+        """Start what is due. Gives the seconds until the rest may be tried."""
         count, wait, fault = len(record.due), math.inf, None
         for delivery, paths in list(record.due.items()):
             try:
                 await self._fire_once(delivery, paths)
-            except RateLimited as limit:
+            except NotNow as limit:
                 wait = limit.seconds
                 break
             except Unrenderable as error:  # It waits for a mended template, and holds up no other file.

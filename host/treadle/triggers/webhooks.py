@@ -20,7 +20,7 @@ from treadle.config.triggers import Webhook
 from treadle.core.values import Json
 from treadle.errors import Busy, TreadleError
 from treadle.triggers import senders
-from treadle.triggers.firing import Firing, RateLimited
+from treadle.triggers.firing import Firing, NotNow, Paused
 from treadle.triggers.probes import answer_to_probe
 from treadle.triggers.rendering import Unrenderable
 from treadle.triggers.unpacking import SMALL_BYTES, Unpacked, unpack
@@ -112,8 +112,10 @@ class Webhooks:
             task = await self._task(name, hook, unpacked)
         except Unrenderable as error:
             raise Refused(422, "The trigger cannot use this payload. See Treadle's log.", cause=str(error)) from None
+        except Paused as error:
+            raise Refused(error.status, str(error), {"Retry-After": "300"}) from None
         except Busy as error:
-            seconds = error.seconds if isinstance(error, RateLimited) else 60
+            seconds = error.seconds if isinstance(error, NotNow) else 60
             raise Refused(429, str(error), {"Retry-After": str(seconds)}) from None
         except TreadleError as error:
             raise Refused(503, "Nothing was stored. Try again later.", {"Retry-After": "5"}, str(error)) from None

@@ -152,6 +152,11 @@ MIGRATIONS = {
     "014_instruction_texts": """
         CREATE TABLE instruction_texts (path TEXT PRIMARY KEY, digest TEXT NOT NULL, text TEXT NOT NULL)
     """,
+    "015_poll_items": """
+        CREATE TABLE poll_items (n {serial}, trigger_name TEXT NOT NULL, digest TEXT NOT NULL, due TEXT);
+        CREATE UNIQUE INDEX poll_items_seen ON poll_items (trigger_name, digest);
+        CREATE INDEX poll_items_due ON poll_items (trigger_name, n) WHERE due IS NOT NULL
+    """,
 }
 # What SQL alone cannot fill in, done straight after the migration of the same name.
 BACKFILLS = {"012_troubles_and_search": search.add_all}

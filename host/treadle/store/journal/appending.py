@@ -15,7 +15,7 @@ from treadle.core.gates.delivery import DELIVER
 from treadle.core.lifecycle import control, recovery, status, threads
 from treadle.core.lifecycle.rows import TaskRow
 from treadle.core.state import State
-from treadle.store import files, memory, outbox, search
+from treadle.store import files, memory, outbox, search, trigger_history
 from treadle.store.budget import ledger
 from treadle.store.engine.database import Tx
 from treadle.store.journal.reading import children, state_or_damage, task_row
@@ -121,6 +121,8 @@ def _follow_stop(tx: Tx, task: TaskRow, stopped: ev.Stopped) -> None:
     outbox.post(tx, tx.notices(task))
     if task.has_ended:
         tx.run("UPDATE approvals SET decision = 'withdrawn' WHERE task_id = ? AND decision IS NULL", task.id)
+    if task.has_ended and task.turn_trigger and not task.parent:
+        trigger_history.note_end(tx, task.turn_trigger, task)
     if task.has_ended and task.parent:
         _tell_parent(tx, task_row(tx, task.parent), task, stopped)
     if control.cancels_its_children(task):

@@ -1,0 +1,119 @@
+"""Poll triggers. A poll puts its new items in the store, and each becomes a task or an event, once and in order."""
+
+from __future__ import annotations
+
+import json
+import math
+from dataclasses import asdict, dataclass, replace
+
+import anyio
+import anyio.to_thread
+
+from treadle.config.live import LiveConfig
+from treadle.config.triggers import Poll
+from treadle.core import clock
+from treadle.core.clip import head_and_tail, one_line
+from treadle.core.values import Json
+from treadle.errors import Busy, TreadleError
+from treadle.places import Places
+from treadle.runtime.commands import run_operator, trouble
+from treadle.store import polls
+from treadle.store.engine.database import Store, Tx
+from treadle.triggers import poll_output
+from treadle.triggers.firing import Firing, NotNow
+from treadle.triggers.rendering import Rendered, Unrenderable, render
+from treadle.triggers.schedules import LONGEST_SLEEP_SECONDS, next_time
+
+FULL_QUEUE_SECONDS = 10  # between tries
+OVERDUE_MARGIN_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class Polled:
+    skipped: int = 0  # by `first`
+    error: str | None = None
+
+
+class Poller:
+    def __init__(self, name: str, poll: Poll, config: LiveConfig, places: Places, store: Store, firing: Firing) -> None:
+        self._name, self._poll, self._firing = name, poll, firing
+        self._config, self._places, self._store = config, places, store
+
+    async def run(self, errors: dict[str, str]) -> None:
+        while True:
+            await self.tick(now := clock.now())
+            _, until_room = await self.deliver()
+            errors.pop(self._name, None)
+            until_due = next_time(self._poll, now) - clock.now()
+            await anyio.sleep(max(min(until_due, until_room, LONGEST_SLEEP_SECONDS), 0))
+
+    async def tick(self, now: float) -> None:
+        """Poll, if a time has come that no other node has taken. Items wait at their source while it is paused."""
+        if not await self._firing.is_paused(self._name) and await self._store.write(self._take_time, now):
+            await self.poll()
+
+    async def poll(self) -> Polled:
+        """Run the command, and store its new items."""
+        name, redact = self._name, self._config.redact
+        try:
+            listing = await anyio.to_thread.run_sync(poll_output.read_items, await self._output())
+        except TreadleError as error:
+            await self._store.write(polls.fail, name, fault := redact(str(error)))
+            return Polled(error=fault)
+        new = await self._store.read(polls.unseen, name, list(listing.items))
+        items = {item_id: item for item_id, item in listing.items.items() if item_id in new}
+        tasks, unrenderable = await anyio.to_thread.run_sync(self._render_all, items)
+        complaint = redact(unrenderable or listing.fault or "") or None
+        return Polled(
+            await self._store.write(polls.take, name, tasks, self._poll.first == "skip", complaint), complaint
+        )
+
+    async def deliver(self, by_hand: bool = False) -> tuple[list[Json], float]:
+        """Give the stored items their tasks, oldest first. Also the seconds until any that are left may go."""
+        tasks = []
+        while item := await self._store.read(polls.oldest, self._name):
+            delivery = f"item {item.digest}"
+            try:
+                if not await self._firing.delivered(self._name, delivery):
+                    rendered = Rendered(**json.loads(item.due))
+                    tasks.append(await self._firing.fire(self._name, self._poll, rendered, delivery, by_hand))
+            except Busy as refusal:
+                return tasks, refusal.seconds if isinstance(refusal, NotNow) else FULL_QUEUE_SECONDS
+            await self._store.write(polls.delivered, self._name, item)
+        return tasks, math.inf
+
+    def _take_time(self, tx: Tx, now: float) -> bool:
+        """Whether this node is to poll. A new or changed schedule starts from now, as after a clock is set back."""
+        before, schedule = polls.record(tx, self._name), [self._poll.schedule, self._poll.timezone]
+        if before.schedule != schedule or before.at > now + LONGEST_SLEEP_SECONDS:
+            polls.save(tx, self._name, replace(before, schedule=schedule, at=now))
+            return False
+        if min(next_time(self._poll, before.at), before.overdue_at or math.inf) > now:
+            return False
+        overdue_at = now + self._poll.timeout_seconds + OVERDUE_MARGIN_SECONDS
+        polls.save(tx, self._name, replace(before, at=now, overdue_at=overdue_at))
+        return True
+
+    async def _output(self) -> str:
+        """What a command printed before it failed may be any part of the truth, so none of it is used."""
+        poll, config = self._poll, self._config.now
+        env = config.agents.get(poll.agent, config.settings).env | poll.env | {"TREADLE_TRIGGER": self._name}
+        done = await run_operator(
+            self._places.config, poll.command, {"trigger": self._name}, env, poll.timeout_seconds,
+            max_bytes=poll_output.MAX_BYTES + 1000,
+        )  # fmt: skip
+        if why := trouble(done):
+            said = one_line(head_and_tail(self._config.redact(done.errors), 400), 500).rstrip(".")
+            raise TreadleError(f"The command failed ({why}){f': {said}' if said else ''}. The next poll tries again.")
+        return done.output
+
+    def _render_all(self, items: dict[str, Json]) -> tuple[dict[str, Json], str | None]:
+        """An item that `when` passes over, or that a template fails on, stays new, and is judged again next time."""
+        tasks, fault = {}, None
+        for item_id, item in items.items():
+            try:
+                if rendered := render(self._poll, {"item": item}):
+                    tasks[item_id] = asdict(replace(rendered, prompt=self._config.redact(rendered.prompt)))
+            except Unrenderable as error:
+                fault = fault or f"Item {item_id[:100]!r}: {error}"
+        return tasks, fault
