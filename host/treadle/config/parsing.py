@@ -19,7 +19,20 @@ from treadle.errors import TreadleError
 M = TypeVar("M", bound=BaseModel)
 
 # Prompts, templates and commands keep their `${…}`.
-VERBATIM = {"system", "prompt", "rubric", "schema", "setup", "finish", "command", "when", "key", "where"}
+VERBATIM = {
+    "system",
+    "prompt",
+    "rubric",
+    "schema",
+    "setup",
+    "sync",
+    "finish",
+    "command",
+    "when",
+    "key",
+    "thread",
+    "where",
+}
 SECRET_NAME = re.compile(
     r"secret|token$|passw|api.?key|_key$|authorization|cookie|credential|^postgres$", re.IGNORECASE
 )

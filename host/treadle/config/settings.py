@@ -19,6 +19,7 @@ from pydantic import (
 from treadle.config.notify import Notify
 from treadle.config.providers import ModelSettings, ProviderSettings
 from treadle.core.budget.limits import Budget, Dollars, Seconds
+from treadle.core.events import CommandName
 from treadle.core.gates.rules import Gates
 from treadle.core.model import Effort
 from treadle.core.policy import Verify
@@ -121,7 +122,10 @@ class Agent(Setting):
     concurrency: Annotated[int, Field(ge=1, le=10_000)] = 16
     isolate: Literal["none", "clone"] = "none"
     setup: str | None = None
+    sync: str | None = None
     finish: str | None = None
+    repeatable: tuple[CommandName, ...] = ()  # those that do no harm if they run twice
+    commit_new: tuple[str, ...] | None = None  # the new files that a clone's commit takes unasked; by default all
     command_seconds: Seconds = 900
     env: dict[str, str] = Field(default={}, repr=False)
     delegate: Annotated[bool | tuple[str, ...], WrapValidator(_delegate)] = False  # all agents, or these

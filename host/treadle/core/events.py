@@ -320,6 +320,7 @@ class CommandStarted(Happened):
 
     type: Literal["command_started"] = "command_started"
     name: CommandName
+    repeatable: bool = False  # the operator says that it may run again if its outcome is unknown
 
 
 class CommandFinished(Happened):
@@ -331,6 +332,19 @@ class CommandFinished(Happened):
     output: str
     clipped: Clipped | None = None
     outcome_unknown: bool = False  # it timed out or was killed, so it may have done its work
+    try_again: bool = False  # it says that what stopped it will pass
+
+
+class Synced(Happened):
+    """The operator's `sync` has run, and what it fetched is in the clone. Its texts are marked as data."""
+
+    type: Literal["synced"] = "synced"
+    report: str = ""  # what it printed
+    commits: str = ""  # that changed the workspace
+    conflicts: tuple[str, ...] = ()  # files whose merge the model has yet to settle
+    protected: dict[str, str] = {}  # the digests of protected files that the commits changed; empty if one has gone
+    error: str | None = None
+    try_again: bool = False  # the error may pass
 
 
 class JobsStopped(Happened):
@@ -461,7 +475,7 @@ Event = (
     TaskCreated | RunStarted | RunCut | TaskPrepared | PolicyNoted | ModelCalled | ModelReplied | ModelFailed
     | ToolStarted | ToolFinished | ApprovalRequested | ApprovalDecided | ChildStarted | ChildEnded | Compacted
     | Checked | CommandStarted | CommandFinished | Held | CancelRequested | Resumed | Stopped | FellBack
-    | AttachmentsShown | JobsStopped | SandboxLost
+    | AttachmentsShown | JobsStopped | SandboxLost | Synced
     | NetworkEvent
     | EventArrived | ThreadWoken | EventTaken
 )  # fmt: skip

@@ -8,6 +8,7 @@ from treadle.core import clock
 from treadle.core import events as ev
 from treadle.core.lifecycle import threads
 from treadle.core.lifecycle.stopping import forced_stop
+from treadle.core.lifecycle.syncing import sync, sync_is_due
 from treadle.core.lifecycle.tool_calls import run_calls
 from treadle.core.ports import Journal, World
 from treadle.core.prompting.asking import ask
@@ -62,7 +63,7 @@ async def _news_for_the_model(state: State, world: World, step: Step) -> ev.Even
 def next_step(state: State) -> Step:
     """What to do next follows from the state alone, which is why resuming needs no code of its own."""
     if state.prepared is None:
-        return prepare
+        return sync if sync_is_due(state) else prepare
     if state.model_calls.failure and state.left.seconds > 0:
         return back_off
     if state.conversation.pending or state.children.running:
@@ -71,7 +72,13 @@ def next_step(state: State) -> Step:
         return compact
     if state.outcome.answer is not None and not state.conversation.notes:
         return conclude
-    return take_event if threads.may_join(state) else ask
+    return _before_asking(state) or ask
+
+
+def _before_asking(state: State) -> Step | None:
+    if threads.may_join(state):
+        return take_event
+    return sync if sync_is_due(state) else None
 
 
 async def take_event(journal: Journal, world: World) -> None:

@@ -22,6 +22,7 @@ class Verify(Setting):
     command: str | None = None
     timeout_seconds: Annotated[float, Field(gt=0, le=86_400)] = 600
     protect: tuple[str, ...] = ()
+    allow_new: tuple[str, ...] = ()  # files that may be added, although `protect` matches them
     rubric: str | None = None
     model: str | None = None  # the judge; by default the task's own model
     result_schema: Annotated[Json | None, Field(alias="schema")] = None
@@ -45,7 +46,8 @@ class Policy(Value):
     read_tokens: int = 0  # for a file that is read, if this is more than `clip_tokens`
     unsandboxed: str | None = None  # why commands cannot be sandboxed, although they should be
     shell_is_offline: bool = False  # its commands run in our sandbox, with no network
-    commands: tuple[str, ...] = ()  # which of setup and finish the operator has set
+    commands: tuple[str, ...] = ()  # which of setup, sync and finish the operator has set
+    repeatable: tuple[str, ...] = ()  # those of setup and finish that the operator says may run twice
     agents: tuple[str, ...] = ("default",)  # that a task may delegate to
     budgets: dict[str, Budget] = {}  # the most that a child may have, for each of those but the task's own
     models: tuple[ModelInfo, ...] = ()  # those of the task's whose price or window has changed since it began

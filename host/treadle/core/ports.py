@@ -107,6 +107,10 @@ class World(Protocol):
         """Run the operator's `setup` or `finish` once. The output is whole."""
         ...
 
+    async def sync(self) -> ev.Synced:
+        """Run the operator's `sync`, and put the clone's work on top of what it fetched. It is safe to repeat."""
+        ...
+
     async def check_arguments(self, tool: ToolSpec, call: Call) -> str | None:
         """The refusal of arguments that break the tool's schema. Asked only when the check may be slow."""
         ...

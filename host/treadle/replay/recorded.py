@@ -56,6 +56,9 @@ class RecordedWorld:
     async def command(self, name: ev.CommandName) -> ev.CommandFinished:
         return self._playback.expect((ev.CommandFinished,), f"the {name} command runs")
 
+    async def sync(self) -> ev.Synced:
+        return self._playback.expect((ev.Synced,), "the sync command runs")
+
     async def check_arguments(self, tool: ToolSpec, call: Call) -> str | None:
         """As recorded, since whether a slow check ends in time depends on the machine."""
         event = self._playback.next_event_about(call.id)

@@ -39,6 +39,7 @@ def briefing(
     # As the operator wrote it: the prepared one also protects programs that do not exist.
     verify = prepared.verify and (task.verify or effective.agent.verify or prepared.verify)
     lines += _checks(verify, task.result_schema, redact) if verify else ["Verifier: none"]
+    lines += _scratch(task, effective.agent.commit_new)
     return redact("\n".join(["<environment>", *lines, "</environment>"]))
 
 
@@ -59,6 +60,12 @@ def _network(confinement: Confinement) -> str:
     return f"localhost, and through a preset proxy only {_listed(confinement.hosts)}{credentials}"
 
 
+def _scratch(task: TaskCreated, commit_new: Collection[str] | None) -> Iterator[str]:
+    if task.clone_of and commit_new is not None:
+        matching = f"they match {_listed(commit_new)}, or " if commit_new else ""
+        yield f"New files are kept only if {matching}you `git add` them. Others are removed as scratch when you answer."
+
+
 def _budget(budget: Budget) -> str:
     return f"${budget.usd:g}, {budget.steps:,} steps, {budget.tokens:,} tokens, {budget.seconds:,.10g} s"
 
@@ -74,6 +81,8 @@ def _checks(verify: Verify, asked_for: Json | None, redact: Callable[[str], str]
         yield f"- It must be JSON that fits this schema: {quoted(json.dumps(verify.result_schema, ensure_ascii=False))}"
     if verify.protect:
         yield f"- These files must stay as they are: {_listed(verify.protect)}"
+    if verify.allow_new:
+        yield f"- But you may add files, other than a conftest or settings, that match: {_listed(verify.allow_new)}"
     if verify.command:
         yield f"- This must exit 0, with your jobs stopped and without your /tmp or home: {quoted(verify.command)}"
     if verify.rubric:

@@ -25,10 +25,13 @@ from treadle_servers.settings import Confinement
 from treadle_servers.virtualenv import NAMES
 
 GIT_SECONDS = 900
+MAX_BYTES = 64_000_000  # of what git prints, which may be every file's name
+BASE = "refs/treadle/base"  # the commit that the task began from
 PRIVATE_FOLDERS = "annexes"  # the name on disk, which existing clones link to
 REMEDY = (
     'With isolate = "clone", git must be installed and the workspace must be the top of a repository with a commit.'
 )
+MEND = "Mend the clone, then resume the task."
 # Git runs no program that a file in the workspace could choose: no hook, and no monitor.
 NO_HOOKS = {
     "GIT_CONFIG_COUNT": "2",
@@ -37,13 +40,14 @@ NO_HOOKS = {
     "GIT_CONFIG_KEY_1": "core.fsmonitor",
     "GIT_CONFIG_VALUE_1": "false",
 }
-# The global config is ours, and has no filter for .gitattributes to name. Unlike `git add`, update-index starts no git
-# inside a submodule.
-WRITE_TREE = """set -e
+# The global config is ours, and has no filter for .gitattributes to name.
+ON_THE_WORKSPACE = """set -e
 export GIT_CONFIG_GLOBAL="$GIT_DIR/user-config" GIT_CONFIG_NOSYSTEM=1
 export GIT_WORK_TREE="$1" GIT_INDEX_FILE="$GIT_DIR/index"
-cd "$1"; rm -f "$GIT_INDEX_FILE" "$GIT_INDEX_FILE.lock"
-git read-tree refs/treadle/base
+cd "$1"; shift; rm -f "$GIT_INDEX_FILE" "$GIT_INDEX_FILE.lock"
+"""
+# Unlike `git add`, update-index starts no git inside a submodule.
+WRITE_TREE = """git read-tree "$1"
 git ls-files -z --cached --others --exclude-standard > "$GIT_DIR/files"
 git update-index --add --remove --replace -z --stdin < "$GIT_DIR/files"
 git write-tree
@@ -83,7 +87,7 @@ async def ensure(task: TaskCreated) -> None:
         base = await _git(partial, "rev-parse", "--verify", "HEAD")
         await _git(partial, "checkout", "--quiet", "-b", name)
         await _git("/", "clone", "--quiet", "--bare", "--dissociate", "--", source, bare)
-        await _git(bare, "update-ref", "refs/treadle/base", base)
+        await _git(bare, "update-ref", BASE, base)
         if upstream := await _git(source, "config", "--default", "", "remote.origin.url"):
             for folder in (partial, bare):
                 await _git(folder, "remote", "set-url", "--", "origin", _without_credentials(upstream, source))
@@ -95,12 +99,9 @@ async def ensure(task: TaskCreated) -> None:
 
 async def commit(task: TaskCreated, message: str) -> str | None:
     """Commit the workspace's files as they are to the task's branch in `repository`. None if nothing has changed."""
-    bare, ref = repository(task), f"refs/heads/{branch(task)}"
-    await anyio.to_thread.run_sync(copy_user_settings, task.clone_of or task.workspace, bare)
-    script = ["/bin/sh", "-c", WRITE_TREE, "sh", task.workspace]
-    tree = await _run(script, bare, "Committing the work", "Mend the clone, then resume the task.", GIT_DIR=str(bare))
-    earlier = await _git(bare, "for-each-ref", "--format=%(objectname)", ref)  # A follow-up goes on top.
-    parent = earlier or "refs/treadle/base"
+    bare, ref, tree = repository(task), f"refs/heads/{branch(task)}", await write_tree(task)
+    earlier = await resolve(task, ref)  # A follow-up goes on top.
+    parent = earlier or BASE
     if tree == await _git(bare, "rev-parse", f"{parent}^{{tree}}"):
         return earlier or None
     author = []
@@ -109,6 +110,34 @@ async def commit(task: TaskCreated, message: str) -> str | None:
     made = await _git(bare, *author, "commit-tree", tree, "-p", parent, "-m", message.replace("\0", ""))
     await _git(bare, "update-ref", ref, made)
     return made
+
+
+async def write_tree(task: TaskCreated) -> str:
+    """Store the workspace's files as they are in `repository`, and give their tree."""
+    return await script(task, WRITE_TREE, await tip(task))
+
+
+async def tip(task: TaskCreated) -> str:
+    """The commit that the workspace's changes are changes to."""
+    return await resolve(task, f"refs/heads/{branch(task)}") or await resolve(task, BASE)
+
+
+async def resolve(task: TaskCreated, ref: str) -> str:
+    """Empty if `repository` has no such ref."""
+    return await git(task, "for-each-ref", "--format=%(objectname)", ref)
+
+
+async def git(task: TaskCreated, *arguments: str) -> str:
+    """In `repository`."""
+    return await _run(["git", *arguments], repository(task), f"git {arguments[0]}", MEND)
+
+
+async def script(task: TaskCreated, lines: str, *arguments: str) -> str:
+    """Shell lines whose git has `repository` for its own, the workspace for its files, and an empty index."""
+    bare = repository(task)
+    await anyio.to_thread.run_sync(copy_user_settings, task.clone_of or task.workspace, bare)
+    argv = ["/bin/sh", "-c", ON_THE_WORKSPACE + lines, "sh", task.workspace, *arguments]
+    return await _run(argv, bare, "Git's work on the clone", MEND, GIT_DIR=str(bare))
 
 
 def copy_user_settings(source: str, bare: Path) -> None:
@@ -153,7 +182,9 @@ async def _run(argv: list[str], folder: str | Path, what: str, remedy: str, **va
     env = minimal_env() | NO_HOOKS | variables
     env["PATH"] = absolute_only(env["PATH"])
     try:
-        done = await capture(argv, env=env, cwd=folder, timeout_seconds=GIT_SECONDS, merge_stderr=False)
+        done = await capture(
+            argv, env=env, cwd=folder, timeout_seconds=GIT_SECONDS, merge_stderr=False, max_bytes=MAX_BYTES
+        )
     except OSError as error:
         raise TreadleError(f"{what} could not start: {error}. {remedy}") from None
     if done.exit_code != 0:

@@ -93,6 +93,7 @@ def effective_config(
         unsandboxed=unsandboxed,
         shell_is_offline=confinement.is_offline_sandbox and "shell" not in config.servers.entries,
         commands=_commands(agents, trial),
+        repeatable=own.repeatable,
         agents=delegates,
         budgets={name: config.agents[name].budget.for_one_task for name in delegates if name != lineage[-1]},
         servers_for_strangers=_server_names(config, agents, True) if in_thread and root.servers is None else None,
@@ -114,10 +115,11 @@ def _also_allowing(gates: Gates, allow: tuple[str, ...]) -> Gates:
 
 
 def _commands(agents: Sequence[Agent], trial: bool) -> tuple[str, ...]:
-    """Which of `setup` and `finish` run. They are for a whole job, so a sub-agent has neither."""
+    """Which of `setup`, `sync` and `finish` run. They are for a whole job, so a sub-agent has none."""
     if len(agents) > 1:
         return ()
-    names = ("setup",) if trial else ("setup", "finish")  # `finish` would publish a trial's work.
+    # `sync` would change what a trial is given, and `finish` would publish its work.
+    names = ("setup",) if trial else ("setup", "sync", "finish")
     return tuple(name for name in names if getattr(agents[0], name))
 
 

@@ -8,13 +8,22 @@ import re
 import stat
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from treadle.errors import TreadleError
 from treadle_servers import virtualenv
 
+if TYPE_CHECKING:
+    from pathspec import GitIgnoreSpec
+
 MAX_PROTECTED_FILES = 50_000
 CACHES = {".git", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache"}
 VENV_BINS = tuple(f"/{name}/bin" for name in virtualenv.NAMES)
+# Test runners, Python or git act on these unasked, so a new one could change what the existing tests prove.
+NEVER_NEW = (
+    *("conftest.*", "pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml", "pyproject.toml", "tox.ini"),
+    *("setup.cfg", "sitecustomize.*", "usercustomize.*", "*.pth", "*.pyc", "*.so", ".gitignore", ".gitattributes"),
+)
 # A fingerprint is the digest of the content, this, and the permissions. Those of format 1's first release end sooner.
 SEPARATOR = " | "
 
@@ -28,6 +37,20 @@ def fingerprints(workspace: str, globs: Sequence[str]) -> dict[str, str]:
         if len(found) > MAX_PROTECTED_FILES:
             raise TreadleError(f"[verify] protect matches over {MAX_PROTECTED_FILES:,} files. Use narrower globs.")
     return found
+
+
+def without_allowed(
+    workspace: str, before: Mapping[str, str], now: Mapping[str, str], allow_new: Sequence[str]
+) -> Mapping[str, str]:
+    """`now`, less the added files that `[verify] allow_new` lets be."""
+    if not allow_new:
+        return now
+    allowed, never = _spec(workspace, allow_new), _spec(workspace, NEVER_NEW)
+
+    def may_be_added(path: str) -> bool:
+        return allowed.match_file(path) and not never.match_file(path) and not Path(workspace, path).is_symlink()
+
+    return {path: digest for path, digest in now.items() if path in before or not may_be_added(path)}
 
 
 def changes(before: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
@@ -56,10 +79,14 @@ def _protected_paths(workspace: str, globs: Sequence[str]) -> Iterator[str]:
         yield from _matching(workspace, patterns)
 
 
-def _matching(workspace: str, globs: Sequence[str]) -> Iterator[str]:
+def _spec(workspace: str, globs: Sequence[str]) -> GitIgnoreSpec:
     from pathspec import GitIgnoreSpec
 
-    spec = GitIgnoreSpec.from_lines(re.sub(rf"^(\.|{re.escape(workspace)})/", "/", glob) for glob in globs)
+    return GitIgnoreSpec.from_lines(re.sub(rf"^(\.|{re.escape(workspace)})/", "/", glob) for glob in globs)
+
+
+def _matching(workspace: str, globs: Sequence[str]) -> Iterator[str]:
+    spec = _spec(workspace, globs)
     root, to_walk, entered = os.path.realpath(workspace), [workspace], set()
     while to_walk:
         for path, is_link_to_folder in _entries(workspace, to_walk.pop(0)):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 
 from treadle.config.settings import Agent
 from treadle.core.events import Checked, TaskCreated
@@ -60,9 +60,22 @@ def _programs(command: str, workspace: str) -> Iterator[str]:
             yield from (f"{folder}/{name}" for folder in VENV_BINS)
 
 
-async def inspect(verify: Verify, confinement: Confinement, protected: Mapping[str, str], task_id: str) -> Checked:
+async def inspect(
+    verify: Verify,
+    confinement: Confinement,
+    protected: Mapping[str, str],
+    task_id: str,
+    set_aside: Callable[[], Awaitable[str]],
+) -> Checked:
+    """`set_aside` takes away the files that will not be committed, and says which."""
     if breach := await _breach(verify, confinement.workspace, protected):
         return breach
+    scratch = await set_aside()
+    checked = await _run_command(verify, confinement, protected, task_id)
+    return checked.model_copy(update={"detail": f"{checked.detail}\n\n{scratch}".strip()}) if scratch else checked
+
+
+async def _run_command(verify: Verify, confinement: Confinement, protected: Mapping[str, str], task_id: str) -> Checked:
     if not verify.command:
         return Checked(check="protect", passed=True)
     done = await run_command(
@@ -83,6 +96,8 @@ async def fingerprints(workspace: str, globs: Sequence[str]) -> dict[str, str]:
 
 async def _breach(verify: Verify, workspace: str, before: Mapping[str, str]) -> Checked | None:
     now = await fingerprints(workspace, verify.protect)
-    changes = protected_files.changes(before, now)
+    changes = protected_files.changes(before, protected_files.without_allowed(workspace, before, now, verify.allow_new))
     detail = "\n".join(["These files are protected. Put them back as they were:", *changes])
+    if verify.allow_new and now.keys() - before.keys():
+        detail += f"\nNew files must match {', '.join(verify.allow_new)}, and be no link, conftest or settings file."
     return Checked(check="protect", passed=False, detail=detail) if changes else None

@@ -33,7 +33,18 @@ from treadle.core.verify.schemas import answer_violations, violations
 from treadle.errors import TreadleError
 from treadle.models.registry import Models
 from treadle.places import Places
-from treadle.runtime import clones, delivery, hooks, instructions, memory, previews, stand_ins, verifier
+from treadle.runtime import (
+    clones,
+    delivery,
+    hooks,
+    instructions,
+    memory,
+    previews,
+    scratch_files,
+    stand_ins,
+    syncing,
+    verifier,
+)
 from treadle.runtime.acceptance.named import FS_WRITERS, granting
 from treadle.runtime.acceptance.review import Review, review
 from treadle.runtime.acceptance.windows import WriteWindows
@@ -203,7 +214,14 @@ class RealWorld:
         await self._journal.confirm()
         services = self._services
         return await run_task_command(
-            services.config, services.places, services.store, self._journal.state, self._effective.agent, name
+            services.config, services.places, services.store, self._journal.state, self._effective, name
+        )
+
+    async def sync(self) -> ev.Synced:
+        await self._journal.confirm()
+        services, state = self._services, self._journal.state
+        return await syncing.sync(
+            services.config, services.places, services.store, state, self._effective, self.stop_jobs
         )
 
     async def check_arguments(self, tool: ToolSpec, call: Call) -> str | None:
@@ -343,9 +361,9 @@ class RealWorld:
         assert self._journal.state.prepared
         await self._about_to_write()
         await self._journal.confirm()
-        checked = await verifier.inspect(
-            verify, self._effective.scope.confinement, self._journal.state.prepared.protected, self._task.id
-        )
+        protected, effective = self._journal.state.prepared.protected, self._effective
+        set_aside = partial(scratch_files.set_aside, self._task, effective)
+        checked = await verifier.inspect(verify, effective.scope.confinement, protected, self._task.id, set_aside)
         return checked.model_copy(update={"detail": await redact_long(self._redact, checked.detail)})
 
 

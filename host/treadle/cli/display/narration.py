@@ -121,6 +121,8 @@ def _history(event: Json, room: int) -> list[str]:
             return [_decided(event)]
         case {"type": "command_started", "name": name}:
             return [note(f"{name} command started")]
+        case {"type": "synced"}:
+            return [note(_synced(event), room)]
         case {"type": "child_ended", "child_id": child}:
             return [note(f"{child[:8]} reported back: {event['result']['text']}", room)]
         case {"type": "cancel_requested"}:
@@ -132,6 +134,13 @@ def _history(event: Json, room: int) -> list[str]:
 
 def _resumed(event: Json) -> list[str]:
     return [note("resumed with a new budget" if event["budget"] else "resumed"), *_quoted(event["message"] or "")]
+
+
+def _synced(event: Json) -> str:
+    if event["error"]:
+        return f"sync command failed: {event['error']}"
+    conflicts = f"; conflicts in {', '.join(event['conflicts'])}" if event["conflicts"] else ""
+    return f"synced{conflicts}: {event['commits'] or 'no new commits'}"
 
 
 def _decided(event: Json) -> str:

@@ -57,7 +57,7 @@ def after(task: TaskRow, event: ev.Event, now: float) -> TaskRow:
 
         case (
             "policy_noted" | "model_called" | "compacted" | "tool_started" | "approval_requested"
-            | "attachments_shown"
+            | "synced" | "attachments_shown"
             | "child_started" | "checked" | "command_started" | "command_finished" | "jobs_stopped" | "sandbox_lost"
         ):  # fmt: skip
             return task

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import assert_never
 
 from treadle.core import events as ev
-from treadle.core.state import on_calls, on_lifecycle, on_replies, on_sandbox, on_thread
+from treadle.core.state import on_calls, on_commands, on_lifecycle, on_replies, on_sandbox, on_thread
 from treadle.core.state.spending import Spending
 from treadle.core.state.task_state import State
 
@@ -85,9 +85,11 @@ def apply(state: State, event: ev.Event) -> None:
         case "checked":
             on_calls.checked(state, event)
         case "command_started":
-            state.writes.begin(event.name, event.name)
+            on_commands.command_started(state, event)
         case "command_finished":
-            on_calls.command_finished(state, event)
+            on_commands.command_finished(state, event)
+        case "synced":
+            on_commands.synced(state, event)
 
         case "jobs_stopped":
             on_sandbox.jobs_stopped(state)

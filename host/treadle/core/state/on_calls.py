@@ -108,17 +108,3 @@ def checked(state: State, event: ev.Checked) -> None:
     state.streaks.count_failed_check()
     if state.streaks.failed_checks >= state.prepared.verify.attempts:
         state.outcome.escalate("unverified", f"{answer}\n\nThe {event.check} check failed:\n{event.detail}")
-
-
-def command_finished(state: State, event: ev.CommandFinished) -> None:
-    """A failure fails the task, and an unknown outcome escalates it."""
-    assert event.name in state.writes.in_flight, "the end of a command that never started"
-    state.conversation.count_kept_output(event.clipped)
-    if event.outcome_unknown:
-        state.writes.cut(event.name, UnknownWrite(tool=event.name, why=event.output.rpartition("\n")[2]))
-        return
-    state.writes.end(event.name)
-    if event.ok:
-        state.commands.succeed(event.name)
-    else:
-        state.outcome.fail(f"the {event.name} command failed: {event.output.strip()[-300:]}", state.outcome.answer)

@@ -7,6 +7,7 @@ from treadle.core import words
 from treadle.core.model import Prefix
 from treadle.core.state import on_parking
 from treadle.core.state.on_calls import describe_write, skip_pending_calls
+from treadle.core.state.on_commands import forgive_repeatable
 from treadle.core.state.on_sandbox import tell_of_stopped_jobs
 from treadle.core.state.streaks import Streaks
 from treadle.core.state.task_state import State
@@ -33,6 +34,8 @@ def run_cut(state: State, event: ev.RunCut) -> None:
     state.spending.spent.seconds += event.elapsed or 0
     if event.why == "crash":
         state.streaks.count_crash()
+    if event.why != "cancel":
+        forgive_repeatable(state)
     _cut_off_writes(state)
 
 
@@ -88,6 +91,8 @@ def resumed(state: State, event: ev.Resumed) -> None:
 def stopped(state: State, event: ev.Stopped) -> None:
     """Leave the task so that a resume can go on from it, with no call unanswered that must not run."""
     state.status = event.status
+    state.syncs.expire()
+    state.commands.note_stop()
     if event.status == "waiting":
         return
     on_parking.stopped(state, event.at)

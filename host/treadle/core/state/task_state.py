@@ -19,6 +19,7 @@ from treadle.core.state.progress import Progress
 from treadle.core.state.sandbox import Sandbox
 from treadle.core.state.spending import Spending
 from treadle.core.state.streaks import Streaks
+from treadle.core.state.syncs import Syncs
 from treadle.core.state.thread import Thread
 from treadle.core.state.writes import Writes
 from treadle.core.values import ToolSpec
@@ -46,6 +47,7 @@ class State:
     parking: Parking = field(default_factory=Parking)
     sandbox: Sandbox = field(default_factory=Sandbox)
     commands: Commands = field(default_factory=Commands)
+    syncs: Syncs = field(default_factory=Syncs)
     progress: Progress = field(default_factory=Progress)
     streaks: Streaks = field(default_factory=Streaks)
     outcome: Outcome = field(default_factory=Outcome)

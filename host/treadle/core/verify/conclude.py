@@ -7,6 +7,7 @@ import re
 from treadle.core import events as ev
 from treadle.core.gates.approvals import denial, question
 from treadle.core.gates.concerns import Concern
+from treadle.core.lifecycle.syncing import pause_before_retry, sync, sync_is_due
 from treadle.core.policy import Verify
 from treadle.core.ports import Journal, World
 from treadle.core.tools import Preview
@@ -24,6 +25,9 @@ async def conclude(journal: Journal, world: World) -> None:
     await world.stop_jobs()  # Or one could change the workspace after it has been checked.
     if state.sandbox.running:
         await journal.record(ev.JobsStopped(jobs=tuple(state.sandbox.running)))
+        return
+    if sync_is_due(state, before_checks=True):
+        await sync(journal, world)
         return
     verify = state.prepared.verify
     answer = _as_result(state.outcome.answer, verify)
@@ -71,6 +75,8 @@ async def run_command(journal: Journal, world: World, name: ev.CommandName) -> b
     """Run the operator's `setup` or `finish`, journalled like a write. False if there was nothing to do."""
     if name in journal.state.commands.done or name not in world.policy().commands:
         return False
-    if await journal.decide(ev.CommandStarted(name=name)):
-        await record_command(journal, world, await world.command(name))
+    if await journal.decide(ev.CommandStarted(name=name, repeatable=name in world.policy().repeatable)):
+        await record_command(journal, world, finished := await world.command(name))
+        if not finished.ok:
+            await pause_before_retry(journal, name)
     return True
