@@ -57,10 +57,13 @@ def head_and_tail(text: str, room: int, notice: str = "[…]") -> str:
     """The text if it fits in `room` bytes, and otherwise its two ends around the notice."""
     if fits(text, room):
         return text
-    half = max((room - len(notice.encode()) - 4) // 2, 40)
-    head = text[:half].encode()[:half].decode(errors="ignore")
-    tail = text[-half:].encode()[-half:].decode(errors="ignore")
+    head, tail = two_ends(text, max((room - len(notice.encode()) - 4) // 2, 40))
     return f"{head}\n\n{notice}\n\n{tail}"
+
+
+def two_ends(text: str, size: int) -> tuple[str, str]:
+    """The first and the last `size` bytes."""
+    return text[:size].encode()[:size].decode(errors="ignore"), text[-size:].encode()[-size:].decode(errors="ignore")
 
 
 def one_line(text: str, width: int) -> str:

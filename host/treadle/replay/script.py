@@ -87,7 +87,7 @@ def _turns(recording: Recording) -> tuple[deque[Turn], dict[str, Result]]:
         apply(state, entry.event)
         results |= state.conversation.results
         match entry.event:
-            case ev.Resumed(message=str()) | ev.Checked(passed=False):
+            case ev.Resumed(message=str()) | ev.EventTaken() | ev.Checked(passed=False):
                 said += state.conversation.notes[-1:]
             case ev.AttachmentsShown(text=text) if step:  # Later ones are told in words, as a message is.
                 said.append(text)

@@ -42,7 +42,10 @@ class Recording:
 
     @property
     def task(self) -> ev.TaskCreated:
-        return self.end.task
+        """As it began. In `end`, a thread's later events may have changed its trigger and its trust."""
+        created = self.entries[0].event
+        assert isinstance(created, ev.TaskCreated)
+        return created
 
 
 def read(file: BinaryIO, name: str) -> Recording:

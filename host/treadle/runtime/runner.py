@@ -23,7 +23,8 @@ from treadle.runtime.caps import TaskCaps, last_trigger_caps
 from treadle.runtime.sandboxes import Sandboxes
 from treadle.store.budget import margins
 from treadle.store.engine.database import Store, Tx
-from treadle.store.journal.reading import Damaged, bodies, task_row
+from treadle.store.journal.reading import Damaged, task_row
+from treadle.store.journal.snapshots import JournalSoFar, Snapshot, Snapshots, read_from
 from treadle.store.journal.stored_journal import DailyCaps, Fenced, StoredJournal
 from treadle.store.queue import task_queue
 from treadle.store.queue.owners import Owner
@@ -54,19 +55,20 @@ class Runner:
         self._config, self._store, self._owner, self._models = config, store, owner, models
         self._windows, self._sandboxes, self._patience = windows, sandboxes, store_patience_seconds
         self._runs: dict[Claim, anyio.CancelScope] = {}
+        self._snapshots = Snapshots()
         self.observers: list[Observer] = []  # told of each event that a run here folds
         # A replay with another model runs the same loop in a world of its own.
         self.world_of = world_of
 
     async def advance(self, claim: Claim) -> bool:
         """False if the task could not be claimed. Raises Unavailable if the store is away."""
-        store = self._store
+        store, snapshot = self._store, self._snapshots.take(claim.task_id)
         why: Literal["crash", "shutdown"] = "shutdown"
         journal: StoredJournal | None = None
         with anyio.CancelScope() as self._runs[claim]:
             try:
                 claimed, learned = await store.submit(
-                    lambda tx: (_claim(tx, claim, self._owner.id), margins.load(tx)), flush=False
+                    lambda tx: (_claim(tx, claim, self._owner.id, snapshot), margins.load(tx)), flush=False
                 )
                 self._models.margins.recall(learned)
                 if claimed is None:
@@ -93,7 +95,9 @@ class Runner:
             if task_id in (None, claim.task_id):
                 scope.cancel()
 
-    def _open_journal(self, claim: Claim, lines: list[str], last_trigger_usd: dict[str, float | None]) -> StoredJournal:
+    def _open_journal(
+        self, claim: Claim, so_far: JournalSoFar, last_trigger_usd: dict[str, float | None]
+    ) -> StoredJournal:
         waits = 0
 
         async def wait_for_room() -> bool:
@@ -112,7 +116,7 @@ class Runner:
                 observer(state, event)
 
         caps = DailyCaps(TaskCaps(self._config, last_trigger_usd), wait_for_room)
-        journal = StoredJournal(self._store, claim, lines, caps, self._patience)
+        journal = StoredJournal(self._store, claim, so_far.lines, caps, self._patience, so_far.snapshot)
         journal.observe = observe
         journal.before_end = partial(self._end_writing, claim.task_id)
         journal.before_stopping = partial(self._close_window_unless_jobs_run, claim.task_id)
@@ -123,6 +127,7 @@ class Runner:
         try:
             async with self._sandboxes.during_run(journal.state):
                 await advance(journal, self.world_of(journal))
+            self._snapshots.keep(journal.snapshot())
         except ExceptionGroup as group:  # From reads that ran side by side.
             raise group.exceptions[0] from None
         finally:
@@ -139,9 +144,11 @@ class Runner:
             await self._windows.close_promptly(task_id)
 
 
-def _claim(tx: Tx, claim: Claim, owner: str) -> tuple[list[str], dict[str, float | None]] | None:
+def _claim(
+    tx: Tx, claim: Claim, owner: str, snapshot: Snapshot | None
+) -> tuple[JournalSoFar, dict[str, float | None]] | None:
     """The task's journal and its trigger's last known cap, if the claim is granted."""
     if not task_queue.claim(tx, claim, owner):
         return None
     task = task_row(tx, claim.task_id)
-    return bodies(tx, task), last_trigger_caps(tx, task)
+    return read_from(tx, task, snapshot), last_trigger_caps(tx, task)

@@ -144,7 +144,7 @@ def _first_kept_minute(tx: Tx, cutoff: float) -> int:
 
 def _expired_family(tx: Tx, root: str, cutoff: float) -> list[OldTask]:
     select = f"SELECT n, id, seq, workspace, updated_at, status, {OVER} AS is_over FROM tasks WHERE"
-    family = tx.rows(OldTask, f"{select} id = ?", root)
+    family = tx.rows(OldTask, f"{select} {OVER} AND id = ?", root)
     for task in family:  # It grows as it is walked.
         if not task.is_over or task.updated_at >= cutoff:
             return []

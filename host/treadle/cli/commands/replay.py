@@ -164,6 +164,8 @@ def _story(report: Report) -> list[str]:
                 lines.append(f"← {event.result.text}")
             case ev.Resumed(message=str()):
                 lines.append(f"> {event.message}")
+            case ev.EventArrived():
+                lines.append(f"> {event.prompt}")
             case ev.Checked() | ev.Compacted() | ev.FellBack() | ev.Stopped():
                 lines.append(f"({describe(event)[0]})")
     return lines if len(lines) <= STORY_LINES else ["…", *lines[-STORY_LINES:]]

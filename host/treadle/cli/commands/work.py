@@ -13,7 +13,7 @@ import click
 from treadle.cli import options, request_options
 from treadle.cli.connecting import find_daemon
 from treadle.cli.display.narration import note, warning
-from treadle.cli.display.outcome import conclude
+from treadle.cli.display.outcome import conclude, events_held_up
 from treadle.cli.display.progress import Progress
 from treadle.cli.display.questions import can_ask
 from treadle.cli.display.terminal import emit, emit_json, say
@@ -80,11 +80,13 @@ def submit(places: Places, /, wait: bool, idempotency_key: str | None, as_json: 
     task = daemon.post_once("tasks", body=new, idempotency_key=idempotency_key)
     if wait:
         say(note(f"task {task['id']}"))
-        return _wait_for(daemon, task, 0, as_json)
+        return _wait_for(daemon, task, task["events"] if task.get("events_waiting") else 0, as_json)
     if as_json:
         emit_json(task)
     else:
         emit(task["id"])
+        for text in events_held_up(task):
+            say(f"{text} See why: {command('show', task['id'])}")
     return 0
 
 

@@ -93,6 +93,8 @@ def _milestones(event: Json, room: int) -> list[str]:
             return [warning(f"the sandbox was closed, with {', '.join([*jobs, '/tmp'])} and its home folder")]
         case {"type": "attachments_shown", "count": files, "folder": folder}:
             return [note(f"{count(files, 'attachment')} in {folder}", room)]
+        case {"type": "event_taken"}:
+            return [note(f"going on with the next event{_from_trigger(event)}", room)]
         case {"type": "compacted"}:
             return [note("the context was compacted")]
         case {"type": "checked", "check": check, "passed": passed}:
@@ -111,6 +113,8 @@ def _history(event: Json, room: int) -> list[str]:
             return [note(f"task {event['id']} for agent {event['agent']} in {event['workspace']}"), *_quoted(prompt)]
         case {"type": "resumed"}:
             return _resumed(event)
+        case {"type": "event_arrived", "prompt": prompt}:
+            return [note(f"an event arrived{_from_trigger(event)}"), *_quoted(prompt)]
         case {"type": "approval_requested", "question": {"text": text}}:
             return [f"{style('?', 'yellow')} question {event['id']}: {line(text)}"]
         case {"type": "approval_requested"}:
@@ -130,6 +134,10 @@ def _history(event: Json, room: int) -> list[str]:
         case {"type": "stopped", "status": status} if status != "waiting":
             return [standing(event), *_need(event)]
     return []
+
+
+def _from_trigger(event: Json) -> str:
+    return f" from {event['trigger']}" if event["trigger"] else ""
 
 
 def _resumed(event: Json) -> list[str]:

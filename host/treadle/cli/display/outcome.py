@@ -8,7 +8,7 @@ import sys
 from treadle.cli.display.progress import Progress
 from treadle.cli.display.questions import card
 from treadle.cli.display.terminal import emit, emit_json, is_terminal, line, prose, say, style
-from treadle.cli.display.wording import command, spent, standing
+from treadle.cli.display.wording import command, count, spent, standing
 from treadle.client.transport import Json
 from treadle.core.budget.flags import FLAGS
 
@@ -54,9 +54,21 @@ def without_hint(task: Json) -> str:
 
 def hints(task: Json, approvals: list[Json]) -> list[str]:
     if approvals:
-        return [how_to_decide(approval) for approval in approvals]
+        return [*events_held_up(task), *map(how_to_decide, approvals)]
     need = [line(task["need"]["text"])] if task.get("need") else []
-    return need + (_how_to_resume(task) if task["status"] == "escalated" and not task["parent"] else [])
+    return (
+        events_held_up(task)
+        + need
+        + (_how_to_resume(task) if task["status"] == "escalated" and not task["parent"] else [])
+    )
+
+
+def events_held_up(task: Json) -> list[str]:
+    """A line if its thread has events that it will not read until a person acts."""
+    waiting = task.get("events_waiting")
+    if not waiting or task["status"] in ("queued", "running"):
+        return []
+    return [f"This task has {count(waiting, 'event')} to read, once a person has let it go on."]
 
 
 def _how_to_resume(task: Json) -> list[str]:

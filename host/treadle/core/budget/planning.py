@@ -8,6 +8,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from treadle.core import events as ev
+from treadle.core.budget.allowance import history_is_too_dear
 from treadle.core.budget.limits import FLOOR_TOKENS, Closing, message_bound, prefix_bound
 from treadle.core.budget.price import nano
 from treadle.core.model import ModelInfo, Prefix, Request
@@ -46,12 +47,12 @@ class PlannedCall:
 
 
 def plan_work(state: State, model: ModelInfo) -> PlannedCall:
-    """The next step, or the summary that must come first if the window is crowded."""
+    """The next step, or the summary that must come first if the window is crowded or a thread's past costs too much."""
     conversation = state.conversation
     # A conversation of one round has nothing that a summary could drop.
     needed = conversation.estimate(conversation.next_message()) + _reply_room(state, model)
     crowded = len(conversation.messages) > 2 and needed > CROWDED * model.context_window
-    call = plan(state, model, "compaction" if crowded else "step")
+    call = plan(state, model, "compaction" if crowded or history_is_too_dear(state, model) else "step")
     if state.first_revision:
         return replace(call, closing=_closing_of_first_revision(state, call))
     return replace(call, closing=closing_after(state, call))

@@ -39,6 +39,7 @@ class NetworkUse(Value):
     reached: tuple[str, ...] = ()
     refused: tuple[Refusal, ...] = ()
     writes: int = 0
+    writes_before_event: int = 0  # In a thread, each event brings an allowance of these too.
     unanswered: tuple[UnansweredWrite, ...] = ()
 
 
@@ -61,7 +62,7 @@ def objection(task: TaskRow, owner: str, event: ev.NetworkEvent) -> str | None:
 
 
 def _objection_to_write(use: NetworkUse, write: ev.NetworkWriteStarted) -> str | None:
-    if use.writes >= MAX_WRITES:
+    if use.writes - use.writes_before_event >= MAX_WRITES:
         return f"a task may send {MAX_WRITES:,} writes with credentials, and this one has"
     if len(use.unanswered) >= MAX_UNANSWERED:
         return f"{MAX_UNANSWERED} earlier writes have had no answer"
@@ -121,6 +122,11 @@ def _write_ended(use: NetworkUse, event: ev.NetworkWriteEnded) -> NetworkUse:
 def resumed(use: NetworkUse) -> NetworkUse:
     """A person has seen which writes may have taken effect, and lets the task go on."""
     return use.model_copy(update={"unanswered": ()})
+
+
+def event_taken(use: NetworkUse) -> NetworkUse:
+    """Writes that had no answer stay as they are: only a person clears those."""
+    return use.model_copy(update={"writes_before_event": use.writes})
 
 
 def unknown_writes(task: TaskRow) -> list[UnknownWrite]:

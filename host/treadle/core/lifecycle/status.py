@@ -152,6 +152,8 @@ def _event_arrived(task: TaskRow, event: ev.EventArrived, now: float) -> TaskRow
 
 def _event_taken(task: TaskRow, taken: ev.EventTaken) -> TaskRow:
     task = replace(_in_lane_of(task, taken.trigger), turn_trigger=taken.trigger)
+    if task.network:
+        task = replace(task, network=network.event_taken(network.use_of(task)).model_dump_json())
     return replace(task, events_waiting=task.events_waiting - 1, budget=taken.budget.model_dump_json())
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from treadle.core import events as ev
+from treadle.core.budget.allowance import history_is_too_dear
 from treadle.core.budget.model_call import call_model
 from treadle.core.budget.planning import plan, plan_work
 from treadle.core.lifecycle.stopping import escalation
@@ -34,6 +35,9 @@ async def ask(journal: Journal, world: World) -> None:
 async def _work(journal: Journal, world: World, model: ModelInfo) -> None:
     call = plan_work(journal.state, model)
     over = await call_model(journal, world, call)
+    if over and history_is_too_dear(journal.state, model):  # Even to summarise it, so the journal does that.
+        await compact(journal, world)
+        return
     if (
         over and journal.state.progress.nothing_new
     ):  # There is nothing to write a checkpoint about, so keep nothing back.

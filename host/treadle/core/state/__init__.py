@@ -3,7 +3,7 @@
 `task_state.py` lists the parts, each of which changes only its own fields. `fold.py` says what each event does to them.
 """
 
-from treadle.core.state.fold import apply, fold
+from treadle.core.state.fold import apply, fold, fold_on
 from treadle.core.state.task_state import State
 
-__all__ = ["State", "apply", "fold"]
+__all__ = ["State", "apply", "fold", "fold_on"]

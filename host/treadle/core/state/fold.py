@@ -20,7 +20,12 @@ def fold(events: Iterable[ev.Event]) -> State:
     assert isinstance(created, ev.TaskCreated)
     state = State(created, Spending(created.budget))
     apply(state, created)
-    for event in rest:
+    return fold_on(state, rest)
+
+
+def fold_on(state: State, events: Iterable[ev.Event]) -> State:
+    """The same state, once it has been changed by these later events."""
+    for event in events:
         apply(state, event)
     return state
 

@@ -12,6 +12,8 @@ from treadle.core.state.streaks import Streaks
 from treadle.core.state.task_state import State
 from treadle.core.values import Result
 
+WHOLE_WITHIN_A_TURN = 3  # earlier events, which the model may still be working on
+
 
 def event_arrived(state: State, event: ev.EventArrived) -> None:
     """It waits in line. No approval, doubt or stop is touched."""
@@ -35,6 +37,7 @@ def thread_woken(state: State) -> None:
 
 def event_taken(state: State, taken: ev.EventTaken) -> None:
     """The oldest event goes with the next request, and its trigger pays from here on."""
+    state.messages.abridge(keep_whole=0 if state.thread.between_turns else WHOLE_WITHIN_A_TURN)
     event = state.thread.take()
     if event.attachments:
         state.task = state.task.model_copy(update={"attachments": (*state.task.attachments, *event.attachments)})

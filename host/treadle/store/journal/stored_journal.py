@@ -14,13 +14,14 @@ from treadle.core import clock
 from treadle.core import events as ev
 from treadle.core.budget.daily_caps import Cap
 from treadle.core.ports import Overtaken, Reserved, Shortfall
-from treadle.core.state import State, apply, fold
+from treadle.core.state import State, apply, fold, fold_on
 from treadle.errors import Unavailable
 from treadle.store.budget import ledger
 from treadle.store.engine.database import Store, Tx
 from treadle.store.engine.retry import retry_while_unavailable
 from treadle.store.journal.appending import append
 from treadle.store.journal.reading import bodies, decode, task_row
+from treadle.store.journal.snapshots import Snapshot
 from treadle.store.queue.task_queue import Claim
 
 log = logging.getLogger(__name__)
@@ -63,11 +64,19 @@ class StoredJournal:
     """`core.ports.Journal`, in the store. Each method raises Fenced if another runner has taken the task."""
 
     def __init__(
-        self, store: Store, claim: Claim, lines: list[str], daily_caps: DailyCaps, patience_seconds: float
+        self,
+        store: Store,
+        claim: Claim,
+        lines: list[str],
+        daily_caps: DailyCaps,
+        patience_seconds: float,
+        snapshot: Snapshot | None = None,
     ) -> None:
-        """`lines` are the journal so far. A store that is away is waited for, for up to `patience_seconds`."""
-        self.state: State = fold(decode(lines))
-        self.seq = len(lines)
+        """`lines` are the journal so far, after any `snapshot`. A store that is away gets `patience_seconds`."""
+        events = decode(lines)
+        self.state: State = fold_on(snapshot.state, events) if snapshot else fold(events)
+        self.seq = len(events) + (snapshot.seq if snapshot else 0)
+        self._last_event = events[-1]  # There is always the `RunStarted`.
         self.observe: Callable[[State, ev.Event], None] = lambda state, event: None
         self.before_stopping: Callable[[], Awaitable[None]] | None = None  # done before anyone can see a Stopped
         self.before_end: Callable[[], Awaitable[None]] | None = None  # and before that, if it ends the task
@@ -119,6 +128,10 @@ class StoredJournal:
         """Wait a little for other tasks' reservations to close. False once it is no use waiting."""
         return await self._daily_caps.settled()
 
+    def snapshot(self) -> Snapshot:
+        """For the next run, once this one is over."""
+        return Snapshot(self.state, self.seq, self._last_event)
+
     def _only_reads(self, event: ev.Event) -> bool:
         """Such an event survives a kill, and the next intent flushes it. A power cut before that repeats no write."""
         match event:
@@ -143,7 +156,7 @@ class StoredJournal:
             if wanted.events and isinstance(outcome, _Stored):
                 self._last_event_at = clock.monotonic()  # Only now, so that waiting for the store is not running time.
             for event in landed:
-                self.seq += 1
+                self.seq, self._last_event = self.seq + 1, event
                 apply(self.state, event)
                 self.observe(self.state, event)
             return outcome

@@ -24,6 +24,8 @@ from treadle.store.search import matching
 
 T = TypeVar("T")
 
+SHOWN_OF_NETWORK = {"reached", "refused", "writes"}
+
 
 def timestamp(at: float | None) -> str | None:
     """A reading of the wall clock in ISO 8601, in UTC."""
@@ -58,7 +60,7 @@ def task_view(task: TaskRow) -> Json:
         "usage": {"steps": task.steps, "tokens": task.tokens, "usd": usd(task.nano_usd)},
         "usage_estimated": task.estimated,
         "unknown_writes": _unknown_writes(task),
-        "network": network.use_of(task).model_dump(mode="json", exclude={"unanswered"}) if task.network else None,
+        "network": network.use_of(task).model_dump(mode="json", include=SHOWN_OF_NETWORK) if task.network else None,
         "attachments": files_view(files.attached(task)),
         "files": files_view(files.delivered(task)),
         "metadata": json.loads(task.metadata or "{}"),
