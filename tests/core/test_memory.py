@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from support.model_api import say, use, use_all
+from support.model_api import say, use
 from support.replaying import assert_all_replay, in_process
 from support.world import eventually
 from treadle.core.memory import MAX_SHOWN_BYTES
@@ -29,7 +29,7 @@ async def test_a_later_task_of_the_same_agent_is_shown_a_note_as_data(world, clo
     async with world.running() as host:
         writer = await world.run()
         clock.sleep(40 * 24 * 3600)
-        await prune(host.config, host.places, host.store)
+        await prune(host.store, host.outputs, host.places, 30)
         reader = await world.run()
         await world.run(agent="other")
 
@@ -65,7 +65,9 @@ async def test_tasks_that_write_one_name_at_once_lose_nothing_and_the_next_can_m
         world.model.will(remember("seen", "old"))
         await world.run()
         world.model.script = lambda request: (
-            remember("seen", f"{request.texts[0]} {request.step}", hold=both_began) if request.step < 2 else say("Done.")
+            remember("seen", f"{request.texts[0]} {request.step}", hold=both_began)
+            if request.step < 2
+            else say("Done.")
         )
         tasks = [await world.submit(name) for name in "ab"]
         await eventually(lambda: len(world.model.requests) == 4)
@@ -100,7 +102,7 @@ async def test_notes_have_limits_and_the_newest_are_shown(world, monkeypatch):
     world.configure(MEMORY)
     calls = [{"name": f"n{n}", "text": "é" * 2000} for n in range(9)]
     calls += [{"name": "n0", "text": "x" * 4001}, {"name": " ", "text": "x"}, {"name": "n0", "text": "short"}]
-    world.model.will(use_all([("remember", call) for call in calls]))
+    world.model.will(*[remember(**call) for call in calls])
     async with world.running():
         task = await world.run()
         await world.run()

@@ -171,7 +171,7 @@ async def test_it_is_offered_only_where_a_person_can_be_expected(world, toml, ro
 
 
 async def test_an_agent_that_may_not_ask_cannot_have_a_sub_agent_do_it(world):
-    world.configure('delegate = true\nquestions = false\nservers = []')
+    world.configure("delegate = true\nquestions = false\nservers = []")
     world.write("agents.d/chatty.toml", "questions = true")
     world.model.will(use("delegate", {"prompt": "Part", "agent": "chatty"}))
 

@@ -25,7 +25,7 @@ def told(world, request):
 
 
 async def test_a_sleeping_task_holds_no_worker_or_place_in_the_queue_and_uses_no_running_time(world, clock):
-    world.configure("concurrency = 1\nqueue_limit = 1\nretention.days = 0.01")
+    world.configure("concurrency = 1\nqueue_limit = 1")
     world.model.will(wait(5 * HOUR), say("Meanwhile."), say("Awake."))
     async with world.running():
         task = await asleep(world, await world.submit(seconds=60))
@@ -34,7 +34,7 @@ async def test_a_sleeping_task_holds_no_worker_or_place_in_the_queue_and_uses_no
 
     clock.sleep(4 * HOUR)
     async with world.running() as host:
-        await prune(host.config, host.places, host.store)
+        await prune(host.store, host.outputs, host.places, 0.01)
         assert (await world.run())["result"] == "Awake."  # The sleeper was not due, so this one got the reply.
     clock.sleep(HOUR)
 
@@ -61,7 +61,9 @@ async def test_a_message_ends_a_wait_and_holds_back_what_followed_but_a_new_budg
 
 
 async def test_checking_between_waits_is_not_going_in_circles(world):
-    world.model.will(*[use("fs__list"), wait(0.001)] * 8, *[use("fs__list")] * 7, say("Checkpoint."))
+    world.configure("servers = []\ndelegate = true")
+    check = use("read_output", {"id": "out-9"})
+    world.model.will(*[check, wait(0.001)] * 8, *[check] * 7, say("Checkpoint."))
 
     task = await world.run()
 
