@@ -63,6 +63,30 @@ def test_any_node_submits_follows_approves_and_reads_clipped_output(cluster):
     assert b.cli("replay", task["id"]).returncode == 0
 
 
+def test_a_task_sleeps_asks_and_remembers_across_nodes(cluster):
+    a, b, c = cluster.all
+    cluster.write("agents.d/lasting.toml", 'memory = true\ngates.allow = ["remember"]')
+    waits = [use("wait", {"seconds": seconds}) for seconds in (0.2, 3600)]
+    note = use("remember", {"name": "region", "text": "eu \0"})
+    cluster.plans["lasting"] = [*waits, use("ask_user", {"question": "Which region?"}), note, say("Ended.")]
+
+    task = a.post("lasting", agent="lasting")
+    until(lambda: len(cluster.events(task, "held")) == 2)
+    assert b.show(task)["reason"] == "wait"
+    b.act(f"tasks/{task['id']}/resume", message="Wake up.")
+    assert c.wait(task)["reason"] == "question"
+    [question] = c.get("approvals")["items"]
+    c.act(f"approvals/{question['id']}/answer", text="eu")
+
+    assert a.wait(task)["result"] == "Ended."
+    timed, woken, answered, _ = [event["result"]["text"] for event in cluster.events(task, "tool_finished")]
+    assert timed.startswith("Waited 0.2 s.") and "until a message" in woken and answered.endswith(": eu")
+    assert [note["task_id"] for note in b.get("memory", agent="lasting")["items"]] == [task["id"]]
+    later = c.wait(c.post("later", agent="lasting"))
+    assert "⟦region⟧" in cluster.events(later, "task_prepared")[0]["briefing"]
+    assert a.act("memory", agent="lasting", name="region", text="")["text"] == "" and not c.get("memory")["items"]
+
+
 def test_temporal_sees_ids_only_and_one_workflow_for_each_run(cluster):
     cluster.plans["a private prompt"] = [iter([fail(529), say("a private answer")]).__next__]
     task = cluster.all[0].wait(cluster.all[0].post("a private prompt"))

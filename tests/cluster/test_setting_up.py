@@ -20,6 +20,7 @@ from treadle.cluster.temporal_link import Link
 from treadle.cluster.temporal_workflow import Run
 from treadle.config.settings import Cluster
 from treadle.errors import TreadleError, Unavailable
+from treadle.service.requests import NoteEdit
 from treadle.store.queue import task_queue
 
 
@@ -59,6 +60,7 @@ async def test_a_state_is_imported_whole_and_its_tasks_go_on(apart, tmp_path):
         node = apart.node()
         async with single.running():
             done, waiting = await single.run("old \0 é"), await single.run("waiting")
+            await single.host.tasks.memory.edit(NoteEdit(name="old", text="Kept."), "tester")
             spend = await single.host.reports.spend()
             in_use = await asyncio.to_thread(node.cli, "cluster", "import", str(single.state))
         async with single.running("visitor") as visitor:
@@ -75,10 +77,12 @@ async def test_a_state_is_imported_whole_and_its_tasks_go_on(apart, tmp_path):
 
     assert (in_use.returncode, "Stop it" in in_use.stderr) == (2, True)
     assert (again.returncode, "already holds tasks" in again.stderr) == (2, True)
-    assert json.loads(imported.stdout).items() >= {"tasks": 4, "approvals": 1, "outputs": 1}.items()
+    assert json.loads(imported.stdout).items() >= {"tasks": 4, "approvals": 1, "outputs": 1, "notes": 1}.items()
     async with node.running() as host:
         assert (await host.reports.spend())["by_day"][0]["usd"] >= spend["usd"] > 0
         assert await host.tasks.show(done["id"]) == done
+        await host.tasks.memory.edit(NoteEdit(name="new", text="Added."), "tester")
+        assert [note["name"] for note in (await host.tasks.memory.page(None, 9, None))["items"]] == ["new", "old"]
         assert (await host.tasks.output(waiting["id"], "out-1")).stat().st_size == 2_000_000
         assert (await node.decide(waiting))["status"] == "done"
         assert [(await node.outcome(task))["status"] for task in (queued, running, await node.submit())] == ["done"] * 3
