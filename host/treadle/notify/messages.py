@@ -9,6 +9,8 @@ from typing import Any
 
 from treadle.config.live import LiveConfig
 from treadle.core.clip import head_and_tail, one_line
+from treadle.config.settings import Dashboard
+from treadle.core.json_text import each_string
 from treadle.core.values import Json
 from treadle.store import outbox
 from treadle.store.engine.database import Store, Tx
@@ -29,8 +31,10 @@ async def event_of(config: LiveConfig, store: Store, notice: Json) -> Json:
             data["root"] = await store.read(_root_of, data["task"]["parent"])
     elif "task" in data:
         page = f"/#/tasks/{data['task']['id']}"
-    data = _each_string(data, lambda text: head_and_tail(redact(text), ARGUMENT_BYTES))
+    data = each_string(data, lambda text: head_and_tail(redact(text), ARGUMENT_BYTES))
     dashboard = config.now.settings.dashboard
+    if "task" in data:
+        _add_file_urls(data["task"], dashboard)
     return {
         "id": notice["id"],
         "type": notice["type"],
@@ -39,6 +43,12 @@ async def event_of(config: LiveConfig, store: Store, notice: Json) -> Json:
         "url": dashboard and dashboard.base_url + page,
         "data": data,
     }
+
+
+def _add_file_urls(task: Json, dashboard: Dashboard | None) -> None:
+    """Each needs a token, as all of the API does. A notice that an older release queued lists no files."""
+    for file in task.get("files", ()):
+        file["url"] = dashboard and f"{dashboard.base_url}/v1/tasks/{task['id']}/files/{file['id']}"
 
 
 def _root_of(tx: Tx, parent: str) -> Json | None:
@@ -52,6 +62,7 @@ def slack_body(event: Json) -> Json:
     """What a model or a stranger wrote goes in plain-text blocks, so it cannot mention, link or format."""
     task, approvals = event["data"].get("task", {}), event["data"].get("approvals", [])
     details = [task.get("prompt") and f"Task: {one_line(task['prompt'], 300)}", task.get("result")]
+    details += _files_and_command(task)
     for approval in approvals:
         details += _request_and_command(approval)
     texts = [{"type": "plain_text", "text": _escaped(text)} for text in (event["text"], *details) if text]
@@ -61,6 +72,13 @@ def slack_body(event: Json) -> Json:
     summary = _escaped(event["text"]).replace("@", "@\u200b") + (f" {_escaped(event['url'])}" if event["url"] else "")
     blocks = [{"type": "section", "text": text} for text in texts]
     return {"text": summary, "blocks": blocks, "mrkdwn": False, "unfurl_links": False, "unfurl_media": False}
+
+
+def _files_and_command(task: Json) -> list[str]:
+    if not task.get("files"):
+        return []
+    files = (f"- {file['name']} ({file['size']:,} bytes)" for file in task["files"])
+    return ["\n".join(["Delivered:", *files]), f"treadle files {task['id']} --save ."]
 
 
 def _request_and_command(approval: Json) -> list[str]:
@@ -117,11 +135,3 @@ def _need_text(subject: Json) -> str:
 def _escaped(text: str) -> str:
     escaped = html.escape(text, quote=False)
     return escaped if len(escaped) <= SLACK_CHARACTERS else escaped[:SLACK_CHARACTERS] + " [cut short]"
-
-
-def _each_string(value: Any, change: Callable[[str], str]) -> Any:
-    if isinstance(value, dict):
-        return {change(key): _each_string(item, change) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_each_string(item, change) for item in value]
-    return change(value) if isinstance(value, str) else value

@@ -14,7 +14,7 @@ import click
 from treadle.cli import options
 from treadle.cli.connecting import connect
 from treadle.cli.display.narration import warning
-from treadle.cli.display.terminal import emit, emit_json, is_terminal, line, prose, say, style, table
+from treadle.cli.display.terminal import emit, emit_json, is_terminal, line, prose, safe, say, style, table
 from treadle.cli.display.wording import count
 from treadle.client.transport import Json
 from treadle.core.file_names import numbered, plain_name
@@ -36,18 +36,22 @@ def files(places: Places, task_id: str, save: str | None, attached: bool, as_jso
     with connect(places) as client:
         task = client.get("tasks", task_id)
         listed = task.get("attachments" if attached else "files", [])  # An older daemon gives neither.
-        for file in listed if save else ():
-            folder = Path(os.path.expanduser(save or ""))  # noqa: PTH111 - leaves an unknown user as it is
-            file["saved_as"] = str(_save(file, client.download("tasks", task["id"], "files", file["id"]), folder))
-            if not as_json:
-                emit(line(file["saved_as"]))
+        if save:
+            folder = Path(os.path.expanduser(save))  # noqa: PTH111 - leaves an unknown user as it is
+            for file in listed:
+                file["saved_as"] = str(_save(file, client.download("tasks", task["id"], "files", file["id"]), folder))
     if as_json:
         emit_json(listed)
     elif not listed:
         say("The task has no attachments." if attached else "The task has delivered no files.")
-    elif not save:
-        rows = ([f"{file['size']:,}", line(file["media_type"], 40), line(file["name"])] for file in listed)
-        table(("BYTES", "TYPE", "NAME"), rows, right=(0,))
+    elif save:
+        emit("\n".join(safe(file["saved_as"]) for file in listed))
+    else:
+        table(("BYTES", "TYPE", "NAME"), map(_file_row, listed), right=(0,))
+
+
+def _file_row(file: Json) -> list[str]:
+    return [f"{file['size']:,}", line(file["media_type"], 40), line(file["name"])]
 
 
 def _save(file: Json, pieces: Iterable[bytes], folder: Path) -> Path:

@@ -11,7 +11,7 @@ import click
 from treadle.cli import following, options
 from treadle.cli.connecting import connect
 from treadle.cli.display.narration import warning
-from treadle.cli.display.outcome import hints, unknown_writes, without_hint
+from treadle.cli.display.outcome import hints, names, unknown_writes, without_hint
 from treadle.cli.display.progress import Progress
 from treadle.cli.display.terminal import emit, emit_json, fields, line, prose, safe_json, say, style, table
 from treadle.cli.display.wording import coloured, count, dollars, duration, moment, relative, standing
@@ -102,8 +102,10 @@ def _identity(task: Json, children: list[Json]) -> Iterator[tuple[str, str | Non
     yield "status", standing(task)
     yield from (("may have run", write) for write in unknown_writes(task))
     yield "held until", task["held_until"] and moment(task["held_until"])
-    for key in ("prompt", "agent", "trigger", "key", "thread", "model", "workspace", "parent"):
+    for key in ("prompt", "agent", "trigger", "key", "thread", "model", "workspace", "branch", "parent"):
         yield key, task.get(key) and line(task[key])
+    yield from ((key, names(task.get(key, []))) for key in ("attachments", "files"))
+    yield "metadata", line(json.dumps(task["metadata"], ensure_ascii=False), 200) if task.get("metadata") else None
     yield "events waiting", str(task.get("events_waiting") or "")
     yield "fell back from", task.get("fell_back_from") and line(task["fell_back_from"])
     yield "children", ", ".join(f"{child['id'][:8]} {coloured(child['status'])}" for child in reversed(children))

@@ -103,7 +103,7 @@ def _child(state: State, call: Call, agent: str, budget: Budget) -> ev.TaskCreat
             "workspace_chosen": parent.workspace_chosen and not parent.clone_of,  # A clone is Treadle's own.
             "result_schema": None,
             "metadata": {},
-            "attached_to": parent.attached_to or parent.id,
+            "attached_to": (parent.attached_to or parent.id) if parent.attachments else None,
             "verify": None,
             "accepted_under": parent.accepted_under.model_copy(update={"model_known": agent == parent.agent}),
         }
