@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import html
 import json
-from collections.abc import Callable
-from typing import Any
 
 from treadle.config.live import LiveConfig
-from treadle.core.clip import head_and_tail, one_line
 from treadle.config.settings import Dashboard
+from treadle.core.clip import head_and_tail, one_line
 from treadle.core.json_text import each_string
 from treadle.core.values import Json
 from treadle.store import outbox

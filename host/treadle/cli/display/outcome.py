@@ -57,7 +57,8 @@ def hints(task: Json, approvals: list[Json]) -> list[str]:
         return [*events_held_up(task), *map(how_to_decide, approvals)]
     need = [line(task["need"]["text"])] if task.get("need") else []
     return (
-        events_held_up(task)
+        _how_to_save_files(task)
+        + events_held_up(task)
         + need
         + (_how_to_resume(task) if task["status"] == "escalated" and not task["parent"] else [])
     )
@@ -69,6 +70,17 @@ def events_held_up(task: Json) -> list[str]:
     if not waiting or task["status"] in ("queued", "running"):
         return []
     return [f"This task has {count(waiting, 'event')} to read, once a person has let it go on."]
+
+
+def _how_to_save_files(task: Json) -> list[str]:
+    if not (files := task.get("files")):
+        return []
+    return [f"Delivered {names(files)}. To save: {command('files', task['id'], '--save', '.')}"]
+
+
+def names(files: list[Json]) -> str:
+    """Of attachments or delivered files, on one safe line."""
+    return line(", ".join(file["name"] for file in files), 200)
 
 
 def _how_to_resume(task: Json) -> list[str]:
