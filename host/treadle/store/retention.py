@@ -14,7 +14,8 @@ from treadle.store.engine.database import Tx
 from treadle.store.journal.troubled import ANSWERS_TO_A_PERSON
 
 # An escalated task is kept for its person, if it has one.
-OVER = f"(status IN ('done', 'failed', 'cancelled') OR status = 'escalated' AND NOT ({ANSWERS_TO_A_PERSON}))"
+ENDED = f"(status IN ('done', 'failed', 'cancelled') OR status = 'escalated' AND NOT ({ANSWERS_TO_A_PERSON}))"
+OVER = f"({ENDED} AND (events_waiting = 0 OR status = 'cancelled'))"  # A thread's unread events were acknowledged.
 EVENTS_A_BATCH = 2000
 EVENTS_A_PIECE = 50  # Deleting a piece of a file is about as much work as deleting these.
 ROWS_A_BATCH = 500
@@ -144,7 +145,7 @@ def _first_kept_minute(tx: Tx, cutoff: float) -> int:
 
 def _expired_family(tx: Tx, root: str, cutoff: float) -> list[OldTask]:
     select = f"SELECT n, id, seq, workspace, updated_at, status, {OVER} AS is_over FROM tasks WHERE"
-    family = tx.rows(OldTask, f"{select} {OVER} AND id = ?", root)
+    family = tx.rows(OldTask, f"{select} id = ?", root)
     for task in family:  # It grows as it is walked.
         if not task.is_over or task.updated_at >= cutoff:
             return []
