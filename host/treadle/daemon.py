@@ -113,7 +113,7 @@ async def _listening(
         if "dashboard" in sockets and settings.dashboard:
             from treadle.web.app import make_dashboard
 
-            dashboard = make_dashboard(api, settings.dashboard, host.places)
+            dashboard = make_dashboard(api, settings.dashboard, host.places, host.tasks.tokens)
             await stack.enter_async_context(serving(dashboard, sockets["dashboard"]))
         await stack.enter_async_context(serving(api, sockets["api"]))
         yield

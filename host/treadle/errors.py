@@ -6,6 +6,7 @@ class TreadleError(Exception):
 
     status = 400
     exit_code = 2
+    retry_after_seconds = 0  # for the Retry-After header, if trying again may help
 
     def __init__(self, *message: object, plain: str | None = None) -> None:
         """`plain` says the same to someone with no command line, where the message names a flag."""
@@ -44,6 +45,13 @@ class Busy(TreadleError):
 
     status = 429
     exit_code = 1
+    retry_after_seconds = 5
+
+
+class TooManyGuesses(Busy):
+    """Wrong tokens keep coming from one address."""
+
+    retry_after_seconds = 60
 
 
 class Unavailable(TreadleError):
@@ -51,6 +59,7 @@ class Unavailable(TreadleError):
 
     status = 503
     exit_code = 1
+    retry_after_seconds = 5
 
 
 class WaitTimeout(TreadleError, TimeoutError):

@@ -15,6 +15,7 @@ from treadle.cli.commands.dashboard import dashboard
 from treadle.config.settings import Dashboard
 from treadle.errors import TreadleError
 from treadle.places import Places
+from treadle.service.tokens import Tokens
 from treadle.web import markdown
 from treadle.web.app import HERE, make_dashboard
 from treadle.web.signed_tokens import SignedTokens, token_of
@@ -87,7 +88,8 @@ def test_host_and_origin_are_checked_even_with_the_token(client, header, value, 
 @pytest.mark.parametrize("host", ["ops.example", "127.0.0.1:8751"])
 def test_behind_a_proxy_its_origin_is_ours_and_the_cookie_is_secure(places, host):
     settings = Dashboard(listen="127.0.0.1:8751", token=TOKEN, url="https://Ops.example:443/treadle/")
-    client = TestClient(make_dashboard(PlainTextResponse("api"), settings, places), f"http://{host}")
+    no_named_tokens = Tokens(config=None, store=None)
+    client = TestClient(make_dashboard(PlainTextResponse("api"), settings, places, no_named_tokens), f"http://{host}")
     origin = {"Origin": "https://ops.example"}
 
     assert "Secure" in client.post("/", data={"token": TOKEN}, headers=origin).headers["set-cookie"]

@@ -15,14 +15,16 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from treadle.api import replies
+from treadle.api.admission import GuardedRoute, access, access_to, with_permitted_ids
 from treadle.api.body_size import BodySize
+from treadle.api.callers import SocketCallers, caller_of, error_headers
 from treadle.api.downloads import download_response
 from treadle.api.routes import ROUTES
 from treadle.api.routing import Context, FromHeader, Route
 from treadle.config.parsing import explain
 from treadle.core.json_size import ValueCounter
 from treadle.core.values import Json
-from treadle.errors import Busy, TreadleError, Unavailable
+from treadle.errors import TreadleError, Unavailable
 from treadle.service.files import Download
 from treadle.service.reports import Reports
 from treadle.service.tasks import Tasks
@@ -36,10 +38,11 @@ def make_api(tasks: Tasks, reports: Reports, healthy: Callable[[], bool]) -> Fas
         title="Treadle", version=version("treadle"), docs_url=None, redoc_url=None, redirect_slashes=False,
         responses={"4XX": {"model": replies.Error}, "503": {"model": replies.Error}},
     )  # fmt: skip
+    app.router.route_class = GuardedRoute
     for route in ROUTES:
         _serve(app, route, tasks, reports)
 
-    @app.get("/healthz")
+    @app.get("/healthz", openapi_extra=access(None))
     async def health() -> Json:
         if not healthy():
             raise Unavailable("The dispatcher has stalled. See the daemon's log.")
@@ -50,6 +53,7 @@ def make_api(tasks: Tasks, reports: Reports, healthy: Callable[[], bool]) -> Fas
     for kind in (TreadleError, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, error_response)
     app.add_middleware(_JsonBodies)
+    app.add_middleware(SocketCallers, tasks.tokens)
     return app
 
 
@@ -57,7 +61,9 @@ def _serve(app: FastAPI, route: Route, tasks: Tasks, reports: Reports) -> None:
     """FastAPI reads the handler's parameters, to check each request and to write /openapi.json."""
 
     async def endpoint(request: Request, **arguments: Any) -> Any:
-        answer = await route.handler(Context(tasks, reports, _caller(request)), **arguments)
+        caller = caller_of(request.scope)
+        context = Context(tasks, reports, caller.name, grant=caller.grant)
+        answer = await route.handler(context, **await with_permitted_ids(route, context, arguments))
         if isinstance(answer, Download):
             return download_response(answer)
         if isinstance(answer, Path):
@@ -72,8 +78,9 @@ def _serve(app: FastAPI, route: Route, tasks: Tasks, reports: Reports) -> None:
     if route.media_type:
         answers = {"response_class": Response, "responses": {200: {"content": {route.media_type: {}}}}}
     app.add_api_route(
-        f"/v1{route.path}", endpoint, methods=[route.method], name=route.name, status_code=route.status, **answers
-    )
+        f"/v1{route.path}", endpoint, methods=[route.method], name=route.name, status_code=route.status,
+        openapi_extra=access_to(route), **answers,
+    )  # fmt: skip
 
 
 def _for_fastapi(parameter: inspect.Parameter) -> inspect.Parameter:
@@ -82,13 +89,8 @@ def _for_fastapi(parameter: inspect.Parameter) -> inspect.Parameter:
     return parameter.replace(annotation=Annotated[parameter.annotation, Header()])
 
 
-def _caller(request: Request) -> str:
-    who, port = request.client or ("unknown", 0)  # On the socket: the peer's user name, and no port.
-    return f"dashboard at {who}" if port else who
-
-
 async def error_response(request: Request, error: Exception) -> Response:
-    headers = {"Retry-After": "5"} if isinstance(error, Busy | Unavailable) else None
+    headers = error_headers(error) if isinstance(error, TreadleError) else None
     if isinstance(error, RequestValidationError):
         status, message = 400, _fault(request, error)
     elif isinstance(error, HTTPException):

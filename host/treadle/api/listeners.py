@@ -24,6 +24,7 @@ BACKLOG = 2048
 MAX_CONNECTIONS = 2048
 HEAD_SECONDS = 10  # for a request's line and headers
 MAX_HEAD_BYTES = 256 * 1024
+HANG_UP = "treadle.hang_up"  # in a request's scope: a coroutine function that drops its connection
 
 
 @contextmanager
@@ -102,6 +103,7 @@ class _Protocol(HttpToolsProtocol):
     def on_headers_complete(self) -> None:
         self._head_arrived()
         self._in_body = True
+        self.scope[HANG_UP] = self._hang_up  # type: ignore[literal-required]
         super().on_headers_complete()
 
     def on_message_complete(self) -> None:
@@ -114,6 +116,10 @@ class _Protocol(HttpToolsProtocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self._head_arrived()
         super().connection_lost(exc)
+
+    async def _hang_up(self) -> None:
+        self.transport.abort()
+        await asyncio.sleep(0)  # Once uvicorn knows of it, an unfinished answer is not logged as a fault.
 
     def _await_head(self) -> None:
         if not self._head_timer:

@@ -6,6 +6,7 @@ from pydantic import BaseModel, Field
 
 from treadle.core.budget import limits
 from treadle.core.events import Status
+from treadle.core.roles import Power, Role
 from treadle.core.values import Json
 
 T = TypeVar("T")
@@ -84,6 +85,7 @@ class Task(BaseModel):
     agent: str
     trigger: str | None
     key: str | None = Field(description="As its trigger's `key` came out. Tasks that share one go one at a time.")
+    submitted_by: str | None = Field(description="The named token that submitted it, if one did.")
     thread: str | None
     events_waiting: int = Field(description="Those of its thread's events that have yet to reach the model.")
     workspace: str
@@ -151,3 +153,23 @@ class PassedOver(BaseModel):
     version: str
     task_id: str | None = Field(description="A task that may have changed it.")
     files: list[InstructionFile] = Field(description="Those of its files that have changed.")
+
+
+class Identity(BaseModel):
+    name: str = Field(description="As the journal would give it.")
+    token: str | None = Field(description="The name of the caller's token, if it is a named one.")
+    role: Role
+    agents: list[str] | None = Field(description="The only agents that it reaches. Null is all.")
+    powers: list[Power] = Field(description="Each route's `x-needs` names the one that it takes.")
+
+
+class Token(BaseModel):
+    name: str
+    role: Role
+    agents: list[str] | None = Field(description="The only agents that it reaches. Null is all.")
+    created_at: str
+    created_by: str
+
+
+class AddedToken(Token):
+    token: str = Field(description="It is not stored, and cannot be shown again.")

@@ -24,6 +24,7 @@ SECTIONS = {
     "Results": "files.files files.diff",
     "Approvals": "approvals.approvals approvals.approve approvals.deny approvals.answer instructions.accept",
     "Tools": "tooling.servers tooling.tools tooling.explain",
+    "Access": "tokens.tokens mcp.mcp",
     "The daemon": "main.serve overview.status overview.spend triggers.triggers dashboard.dashboard cluster.cluster",
     "Upkeep": "upkeep.init memory.memory upkeep.doctor upkeep.service upkeep.prune upkeep.backup",
     "Replay and evals": "replay.replay evals.eval_ evals.case",

@@ -71,6 +71,7 @@ class TaskCreated(Happened):
     not_to_repeat: tuple[UnknownWrite, ...] = ()  # the writes of unknown outcome of the tasks above it
     accepted_under: AcceptedUnder = AcceptedUnder()
     eval_usd: float | None = None  # the cap that it shares with the other trials of its eval
+    submitted_by: str | None = None  # the named token that submitted it, or its outermost parent
     thread: str | None = None  # later events with this name and agent go on with this task
     trigger_usd: float | None = None  # its trigger's `daily_usd` when it was accepted; kept only for a thread
     workspace_chosen: bool = False  # by the request, so it must stay under the agent's `workspaces`

@@ -9,6 +9,8 @@ Role = Literal["viewer", "submitter", "approver", "admin"]
 # To steer is to message, resume or cancel a task. Without `administer`, only one's own.
 Power = Literal["read", "submit", "steer", "decide", "administer"]
 
+TOKEN_PREFIX = "trd_"  # of every named token, so that the daemon and scanners for secrets know one
+
 POWERS: dict[Role, tuple[Power, ...]] = {
     "viewer": ("read",),
     "submitter": ("read", "submit", "steer"),

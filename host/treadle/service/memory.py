@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from treadle.config.live import LiveConfig
@@ -18,9 +19,9 @@ class Memory:
     def __init__(self, config: LiveConfig, store: Store) -> None:
         self._config, self._store = config, store
 
-    async def page(self, agent: str | None, limit: int, cursor: int | None) -> Json:
+    async def page(self, agent: str | None, limit: int, cursor: int | None, among: Sequence[str] | None = None) -> Json:
         """Newest first. An agent that has left the config may still have notes."""
-        rows = await self._store.read(memory.notes, agent, limit + 1, cursor)
+        rows = await self._store.read(memory.notes, agent, limit + 1, cursor, among)
         if agent and not (rows or cursor):
             self._require_agent(agent)
         return {"items": [*map(_view, rows[:limit])], "next": str(rows[limit - 1].n) if rows[limit:] else None}

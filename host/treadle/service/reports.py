@@ -15,6 +15,7 @@ import anyio
 
 from treadle.config.folder import Config
 from treadle.config.live import LiveConfig
+from treadle.config.settings import Agent
 from treadle.core.budget.daily_caps import Cap
 from treadle.core.budget.price import nano, usd
 from treadle.core.gates.admission import gate
@@ -62,10 +63,10 @@ class Reports:
         return await health.store_problem(self._store, self._places.state)
 
     async def status(self, agents: troubled.Agents = None) -> Json:
-        """With `agents`, only their tasks count towards what needs a person."""
+        """With `agents`, only their tasks, spend and problems are given."""
         config = self._config.now
         await self._owner.reap(self._store)
-        servers = self._supervisor.statuses(self._effective(None).scope) if "default" in config.agents else []
+        servers = self._supervisor.statuses(self._effective(None).scope) if "default" in _only(config, agents) else []
         settings, found = config.settings, await self._problems(servers, agents)
         return {
             "version": version("treadle"),
@@ -74,8 +75,8 @@ class Reports:
             "config": str(self._places.config),
             "state": str(self._places.state),
             "model": settings.model,
-            "tasks": await self._store.read(views.unfinished_counts),
-            "spend": await self._standing(Cap(nano(settings.budget.daily_usd))),
+            "tasks": await self._store.read(views.unfinished_counts, agents),
+            "spend": await self._total_standing(config, agents),
             "servers": [{key: server[key] for key in ("name", "status", "error")} for server in servers],
             "sandbox": {"enabled": settings.sandbox.enabled, "problem": sandbox.problem()},
             "webhooks": settings.webhooks and settings.webhooks.listen,
@@ -87,13 +88,18 @@ class Reports:
     async def _problems(self, servers: list[Json], agents: troubled.Agents) -> list[Problem]:
         """`servers` are the default agent's."""
         config = self._config.now
+        if agents is not None:  # The rest are the operator's to mend, and may name anything in the config.
+            return [
+                *await self._store.read(problems.of_queue, agents),
+                *problems.of_triggers(config, await self.triggers_of(agents)),
+            ]
         complaints = [await self.store_problem(), *(trouble() for trouble in self.troubles)]
         return [
             *problems.of_config(config),
             *problems.of_daemon(complaints),
             *await self._store.read(problems.of_queue, agents),
             *problems.of_servers(config, [*servers, *self._servers_of_others(config)]),
-            *problems.of_triggers(config, await self.triggers() if self.triggers else []),
+            *problems.of_triggers(config, await self.triggers_of(None)),
             *problems.of_sandbox(config),
         ]
 
@@ -106,17 +112,20 @@ class Reports:
             with suppress(TreadleError):  # Its file has just gone.
                 yield from self._supervisor.statuses(self._effective(name).scope)
 
-    async def spend(self, days: int = 7) -> Json:
+    async def triggers_of(self, agents: troubled.Agents) -> list[Json]:
+        """One whose file has never loaded has no agent."""
+        triggers = await self.triggers() if self.triggers else []
+        return [trigger for trigger in triggers if agents is None or trigger["agent"] in agents]
+
+    async def spend(self, days: int = 7, agents: troubled.Agents = None) -> Json:
         """The last 24 hours against each cap, and totals over `days` UTC days."""
         await self._owner.reap(self._store)
         config, today = self._config.now, ledger.minute_now() // ledger.WINDOW_MINUTES
-        rows = await self._store.read(ledger.history, (today - days + 1) * ledger.WINDOW_MINUTES)
-        recent = await self._store.read(lambda tx: ledger.history(tx, ledger.window_start(tx)))
-        ceiling = config.settings.budget.daily_usd
-        caps = [Cap(nano(min(a.budget.daily_usd, ceiling)), agent=name) for name, a in config.agents.items()]
-        caps += [Cap(nano(t.daily_usd), trigger=name) for name, t in config.triggers.items() if t.daily_usd is not None]
+        rows = await self._store.read(ledger.history, (today - days + 1) * ledger.WINDOW_MINUTES, agents)
+        recent = await self._store.read(lambda tx: ledger.history(tx, ledger.window_start(tx), agents))
+        caps = [*_agent_caps(config, agents), *_trigger_caps(config, agents)]
         return {
-            **await self._standing(Cap(nano(ceiling))),
+            **await self._total_standing(config, agents),
             "caps": [{"agent": cap.agent, "trigger": cap.trigger, **await self._standing(cap)} for cap in caps],
             "last_24_hours": _totals(recent, "hour", lambda row: views.timestamp(row.hour * 3600)),
             "days": days,
@@ -149,12 +158,27 @@ class Reports:
                 return self._verdict(own, tool, asked.arguments)
         raise NotFound(f"There is no tool {asked.tool!r}. `treadle tools` shows those that there are.")
 
-    async def agents(self) -> list[Json]:
-        shown = {"model", "workspace", "servers", "concurrency", "isolate", "delegate", "budget", "gates", "verify"}
+    async def agents(self, agents: troubled.Agents = None) -> list[Json]:
+        shown = {
+            "model",
+            "workspace",
+            "servers",
+            "concurrency",
+            "isolate",
+            "delegate",
+            "budget",
+            "gates",
+            "verify",
+            "workspaces",
+        }
         config = self._config.now
         return [
-            {"name": name, **agent.model_dump(mode="json", include=shown), "error": config.faults.get(name)}
-            for name, agent in config.agents.items()
+            {
+                "name": name,
+                **agent.model_dump(mode="json", include=shown),
+                "error": config.faults.get(name),
+            }
+            for name, agent in _only(config, agents).items()
         ]
 
     def _effective(self, agent: str | None) -> EffectiveConfig:
@@ -178,14 +202,43 @@ class Reports:
 
     async def _standing(self, cap: Cap) -> Json:
         spent, reserved = await self._store.read(ledger.standing, cap)
-        left = max(cap.nano_usd - spent - reserved, 0)
-        return {
-            "daily_usd": usd(cap.nano_usd),
-            "usd": usd(spent),
-            "estimated_usd": usd(await self._store.read(ledger.estimated, cap) if spent else 0),
-            "reserved_usd": usd(reserved),
-            "left_usd": usd(left),
-        }
+        estimated = await self._store.read(ledger.estimated, cap) if spent else 0
+        return _standing_view(cap.nano_usd, spent, estimated, reserved)
+
+    async def _total_standing(self, config: Config, agents: troubled.Agents) -> Json:
+        """Against the daemon's cap. With `agents`, what they have spent against their own caps together."""
+        ceiling = nano(config.settings.budget.daily_usd)
+        if agents is None:
+            return await self._standing(Cap(ceiling))
+        most = min(ceiling, sum(cap.nano_usd for cap in _agent_caps(config, agents)))
+        return _standing_view(most, *await self._store.read(ledger.standing_of_payers, agents))
+
+
+def _only(config: Config, agents: troubled.Agents) -> dict[str, Agent]:
+    return {name: agent for name, agent in config.agents.items() if agents is None or name in agents}
+
+
+def _agent_caps(config: Config, agents: troubled.Agents) -> list[Cap]:
+    ceiling = config.settings.budget.daily_usd
+    return [Cap(nano(min(each.budget.daily_usd, ceiling)), agent=name) for name, each in _only(config, agents).items()]
+
+
+def _trigger_caps(config: Config, agents: troubled.Agents) -> list[Cap]:
+    return [
+        Cap(nano(trigger.daily_usd), trigger=name)
+        for name, trigger in config.triggers.items()
+        if trigger.daily_usd is not None and (agents is None or trigger.agent in agents)
+    ]
+
+
+def _standing_view(most: int, spent: int, estimated: int, reserved: int) -> Json:
+    return {
+        "daily_usd": usd(most),
+        "usd": usd(spent),
+        "estimated_usd": usd(estimated),
+        "reserved_usd": usd(reserved),
+        "left_usd": usd(max(most - spent - reserved, 0)),
+    }
 
 
 def _totals(rows: list[ledger.HourlySpend], label: str, key: Callable[[ledger.HourlySpend], str | None]) -> list[Json]:

@@ -25,6 +25,7 @@ from treadle.core.budget.limits import Budget
 from treadle.core.json_text import each_string
 from treadle.core.lifecycle.rows import TaskRow
 from treadle.core.policy import Verify
+from treadle.core.roles import OPERATOR, Grant
 from treadle.core.values import Json
 from treadle.core.verify.schemas import is_quick, violations
 from treadle.errors import Conflict, NotFound, TreadleError
@@ -39,12 +40,15 @@ from treadle.runtime.schema_checks import check_apart, check_given_schema
 from treadle.service.files import Files
 from treadle.service.instructions import Instructions
 from treadle.service.memory import Memory
+from treadle.service.permissions import Permissions, require_own_thread
 from treadle.service.requests import Answer, Decision, NewTask, Resume, given
+from treadle.service.tokens import Tokens
 from treadle.service.uploads import Uploads, uploads_of
 from treadle.store import files as stored_files
 from treadle.store.engine.database import Store, Tx
 from treadle.store.journal import control, views
 from treadle.store.journal.reading import Damaged, decode, folded
+from treadle.store.journal.troubled import Agents
 from treadle.store.outputs.files import Outputs
 from treadle.store.queue import task_queue
 from treadle.store.queue.owners import Owner
@@ -89,22 +93,31 @@ class Tasks:
         self._owner, self._models, self._feed = owner, models, feed
         self._pin = owner.id if foreground else None
         self.instructions = instructions
+        self.tokens, self.permissions = Tokens(config, store), Permissions(config, store)
         self.memory = Memory(config, store)
         self.files = Files(config, store)
 
-    async def submit(self, new: NewTask, delivery: str | None = None, origin: Origin | None = None) -> Json:
+    async def submit(
+        self, new: NewTask, delivery: str | None = None, origin: Origin | None = None, grant: Grant = OPERATOR
+    ) -> Json:
         """Returns once the task is durable. A repeated `delivery` from the same source gives the first task."""
         origin = origin or Origin()
         if delivery and (first := await self.delivered(origin.trigger, delivery)):
+            if not grant.covers(first["agent"]):
+                raise Conflict("An earlier token of this name used that Idempotency-Key. Send another.")
             return first
+        self.permissions.check_submit(grant, new)
         self._config.refresh()
         await check_given_schema(new.result_schema)
         uploads = await uploads_of(new.attachments)
-        task = self._draft(new, origin).model_copy(update={"attachments": uploads.files})
+        task = self._draft(new, origin).model_copy(update={"attachments": uploads.files, "submitted_by": grant.token})
         key = _delivery_key(origin.trigger, delivery) if delivery else None
-        return views.task_view(await self._store.write(self._accept, self._config.now, task, key, uploads))
+        return views.task_view(await self._store.write(self._accept, self._config.now, task, key, uploads, grant))
 
-    def _accept(self, tx: Tx, config: Config, task: ev.TaskCreated, delivery: str | None, uploads: Uploads) -> TaskRow:
+    def _accept(
+        self, tx: Tx, config: Config, task: ev.TaskCreated, delivery: str | None, uploads: Uploads, grant: Grant
+    ) -> TaskRow:
+        require_own_thread(tx, grant, task)
         remember_trigger_caps(tx, config, [task.trigger or ""])
         task = needing_blanked_settings(tx, config, task)
         row = task_queue.submit(tx, task, delivery, config.settings.queue_limit, self._pin)
@@ -126,6 +139,7 @@ class Tasks:
         search: str | None = None,
         key: str | None = None,
         thread: str | None = None,
+        agents: Agents = None,
     ) -> Json:
         await self._owner.reap(self._store)
         return await self._store.read(
@@ -133,6 +147,7 @@ class Tasks:
             limit,
             cursor,
             search,
+            agents,
             status=status,
             agent=agent,
             trigger_name=trigger,
@@ -164,8 +179,10 @@ class Tasks:
         key = _delivery_key(None, delivery) if delivery else None
         return views.task_view(await self._store.write(control.once, task_id, key, change))
 
-    async def approvals(self, limit: int = 50, cursor: int | None = None, task: str | None = None) -> Json:
-        return await self._store.read(views.approvals, limit, cursor or 0, task)
+    async def approvals(
+        self, limit: int = 50, cursor: int | None = None, task: str | None = None, agents: Agents = None
+    ) -> Json:
+        return await self._store.read(views.approvals, limit, cursor or 0, task, agents)
 
     async def approval(self, approval_id: str) -> Json:
         return views.approval_view(await self._store.read(views.find_approval, approval_id))

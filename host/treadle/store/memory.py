@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from treadle.core import clock
 from treadle.core import events as ev
 from treadle.core.lifecycle.rows import TaskRow
@@ -27,11 +29,14 @@ def edit(tx: Tx, agent: str, name: str, text: str, by: str) -> None:
         _insert(tx, agent, name, text, by=by)
 
 
-def notes(tx: Tx, agent: str | None, limit: int = MAX_NOTES, before: int | None = None) -> list[NoteRow]:
-    """Newest first: one agent's, or everyone's."""
+def notes(
+    tx: Tx, agent: str | None, limit: int = MAX_NOTES, before: int | None = None, among: Sequence[str] | None = None
+) -> list[NoteRow]:
+    """Newest first: one agent's, or everyone's. With `among`, no other agents'."""
     tests = {test: value for test, value in (("agent = ?", agent), ("n < ?", before)) if value}
-    sql = f"SELECT * FROM notes WHERE {' AND '.join(tests) or '1 = 1'} ORDER BY n DESC LIMIT ?"
-    return tx.rows(NoteRow, sql, *tests.values(), limit)
+    scope = "1 = 1" if among is None else f"agent IN ({', '.join('?' * len(among))})"
+    sql = f"SELECT * FROM notes WHERE {' AND '.join([*tests, scope])} ORDER BY n DESC LIMIT ?"
+    return tx.rows(NoteRow, sql, *tests.values(), *(among or ()), limit)
 
 
 def named(tx: Tx, agent: str, name: str) -> NoteRow | None:

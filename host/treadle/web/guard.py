@@ -10,11 +10,13 @@ from urllib.parse import urlsplit
 
 from starlette.datastructures import MutableHeaders
 from starlette.requests import Request
-from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from treadle.api.callers import bearer, refusal, serving_as
 from treadle.config.settings import Dashboard, host_and_port
-from treadle.web.signed_tokens import SignedTokens
+from treadle.errors import Forbidden, TreadleError
+from treadle.service.tokens import Tokens
+from treadle.web.credentials import Credentials
 
 POLICY = "default-src 'none'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
 HEADERS = {
@@ -30,8 +32,8 @@ ENTRANCES = ("/", "/logout")  # They judge for themselves.
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, settings: Dashboard, tokens: SignedTokens) -> None:
-        self._app, self._tokens, self._cookie = app, tokens, cookie_name(settings)
+    def __init__(self, app: ASGIApp, settings: Dashboard, credentials: Credentials, tokens: Tokens) -> None:
+        self._app, self._credentials, self._tokens, self._cookie = app, credentials, tokens, cookie_name(settings)
         public = urlsplit(settings.base_url.lower())
         self._names = {"localhost", host_and_port(settings.listen)[0].lower(), public.hostname}
         default_port = ":443" if public.scheme == "https" else ":80"
@@ -47,21 +49,31 @@ class Guard:
                     headers.setdefault(name, value)
             await send(message)
 
-        await (self._refusal(Request(scope), static) or self._app)(scope, receive, with_headers)
+        try:
+            app = await self._admitted(Request(scope), static)
+        except TreadleError as error:
+            app = refusal(error)
+        await app(scope, receive, with_headers)
 
-    def _refusal(self, request: Request, static: bool) -> Response | None:
-        path, host, origin = request.scope["path"], request.headers.get("host", ""), request.headers.get("origin")
+    async def _admitted(self, request: Request, static: bool) -> ASGIApp:
+        """What serves the request. Raises if nothing may."""
+        path, shown = request.scope["path"], bearer(request)
         if path == "/healthz":
-            return None
+            return self._app
+        self._check_site(request.headers.get("host", ""), request.headers.get("origin"))
+        if path in ENTRANCES:
+            return self._app
+        if static and not shown:
+            caller = await self._credentials.identify(request, request.cookies.get(self._cookie, ""), "pages")
+        else:
+            caller = await self._credentials.identify(request, shown, "token", "api")
+        return serving_as(caller, self._app, self._tokens)
+
+    def _check_site(self, host: str, origin: str | None) -> None:
         if not self._is_ours(host):
-            return _error(403, "The dashboard does not answer to this host name. Set [dashboard] url to its address.")
+            raise Forbidden("The dashboard does not answer to this host name. Set [dashboard] url to its address.")
         if origin not in (None, self._origin, f"http://{host}", f"https://{host}"):
-            return _error(403, "The request came from another site. Behind a proxy, set [dashboard] url.")
-        if path in ENTRANCES or has_bearer(request, self._tokens):
-            return None
-        if static and self._tokens.admits("pages", request.cookies.get(self._cookie, "")):
-            return None
-        return _error(401, "Send `Authorization: Bearer TOKEN`. `treadle dashboard --token` prints the token.")
+            raise Forbidden("The request came from another site. Behind a proxy, set [dashboard] url.")
 
     def _is_ours(self, host: str) -> bool:
         """Any address will do, since DNS rebinding needs a name; and any port, for the sake of tunnels."""
@@ -72,14 +84,5 @@ class Guard:
             return False
 
 
-def has_bearer(request: Request, tokens: SignedTokens) -> bool:
-    scheme, _, shown = request.headers.get("authorization", "").partition(" ")
-    return scheme.lower() == "bearer" and (tokens.is_token(shown) or tokens.admits("api", shown))
-
-
 def cookie_name(settings: Dashboard) -> str:
     return f"treadle-{host_and_port(settings.listen)[1]}"  # Two daemons on one host must not share it.
-
-
-def _error(status: int, message: str) -> Response:
-    return JSONResponse({"error": message}, status, {"WWW-Authenticate": "Bearer"} if status == 401 else None)

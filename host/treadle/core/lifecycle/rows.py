@@ -27,6 +27,7 @@ class TaskRow:
     payer: str  # the outermost agent, to which the ledger books the spend
     lane: str  # TRIGGER/AGENT; the lanes take turns
     task_key: str | None  # tasks that share one go one at a time
+    submitted_by: str | None  # a named token
     thread: str | None  # later events with this name and agent go on with it
     events_waiting: int  # those of its thread's that the loop has yet to take
     prompt: str  # only its beginning

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import partial
 
@@ -159,12 +160,23 @@ def move_spend(tx: Tx, minutes: range, to_minute: int) -> None:
         tx.run(f"DELETE FROM {table} WHERE {within}", *values)
 
 
-def history(tx: Tx, since_minute: int) -> list[HourlySpend]:
+def history(tx: Tx, since_minute: int, payers: Collection[str] | None = None) -> list[HourlySpend]:
     """Spend by the hour, agent, trigger and model."""
-    return tx.rows(
+    rows = tx.rows(
         HourlySpend,
         "SELECT minute / 60 AS hour, agent, trigger_name, model, SUM(calls) AS calls, SUM(tokens) AS tokens,"
         " SUM(nano_usd) AS nano_usd, SUM(estimated_nano_usd) AS estimated_nano_usd"
         " FROM ledger WHERE minute >= ? GROUP BY 1, 2, 3, 4 ORDER BY 1",
         since_minute,
+    )
+    return [row for row in rows if payers is None or row.agent in payers]
+
+
+def standing_of_payers(tx: Tx, payers: Collection[str]) -> tuple[int, int, int]:
+    """Of these agents and all that they delegate: spent in the window, the estimated part of it, and reserved now."""
+    spend, reserved = history(tx, window_start(tx), payers), tx.all("SELECT agent, nano_usd FROM reservations")
+    return (
+        int(sum(row.nano_usd for row in spend)),
+        int(sum(row.estimated_nano_usd for row in spend)),
+        sum(row["nano_usd"] for row in reserved if row["agent"] in payers),
     )

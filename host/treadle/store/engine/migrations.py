@@ -157,6 +157,14 @@ MIGRATIONS = {
         CREATE UNIQUE INDEX poll_items_seen ON poll_items (trigger_name, digest);
         CREATE INDEX poll_items_due ON poll_items (trigger_name, n) WHERE due IS NOT NULL
     """,
+    "016_tokens": """
+        ALTER TABLE tasks ADD COLUMN submitted_by TEXT;
+        CREATE TABLE tokens (
+            id TEXT PRIMARY KEY, name TEXT NOT NULL, digest TEXT NOT NULL UNIQUE, salt TEXT NOT NULL,
+            role TEXT NOT NULL, agents TEXT,
+            created_at DOUBLE PRECISION NOT NULL, created_by TEXT NOT NULL, revoked_at DOUBLE PRECISION
+        )
+    """,
 }
 # What SQL alone cannot fill in, done straight after the migration of the same name.
 BACKFILLS = {"012_troubles_and_search": search.add_all}

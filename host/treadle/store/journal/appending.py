@@ -50,6 +50,7 @@ def create(tx: Tx, task: ev.TaskCreated, pinned: str | None, parents_key: str | 
         "agent": task.agent,
         "trigger_name": task.trigger,
         "turn_trigger": task.trigger,
+        "submitted_by": task.submitted_by,
         "thread": task.thread,
         "is_trial": task.is_trial,
         "parent": task.parent,

@@ -38,7 +38,7 @@ def stopped_short(
     tx: Tx, status: Literal["failed", "escalated"], since: float, limit: int, agents: Agents
 ) -> Some[TaskRow]:
     """Those that a person could resume, by when they stopped and not by when they began, latest first."""
-    scope, names = _of(agents)
+    scope, names = of_agents(agents)
     where = f"status = '{status}' AND {ANSWERS_TO_A_PERSON} AND updated_at >= ? {scope}"
     first = tasks_where(tx, f"{where} ORDER BY updated_at DESC LIMIT ?", since, *names, limit)
     return Some(first, _count(tx, f"tasks WHERE {where}", since, *names))
@@ -46,8 +46,7 @@ def stopped_short(
 
 def asking(tx: Tx, limit: int, agents: Agents) -> Some[tuple[ApprovalRow, TaskRow]]:
     """The open approvals and questions, oldest first, each with its task."""
-    scope, names = _of(agents)
-    theirs = f"AND EXISTS (SELECT 1 FROM tasks WHERE tasks.id = task_id {scope})" if scope else ""
+    theirs, names = approvals_of_agents(agents)
     source = f"approvals WHERE decision IS NULL {theirs}"
     first = tx.rows(ApprovalRow, f"SELECT * FROM {source} ORDER BY created_at LIMIT ?", *names, limit)
     return Some([(approval, task_row(tx, approval.task_id)) for approval in first], _count(tx, source, *names))
@@ -55,19 +54,26 @@ def asking(tx: Tx, limit: int, agents: Agents) -> Some[tuple[ApprovalRow, TaskRo
 
 def outages(tx: Tx, agents: Agents) -> list[Outage]:
     """By model. A task counts while it tries again too, so that an outage does not flicker."""
-    scope, names = _of(agents)
+    scope, names = of_agents(agents)
     sql = f"SELECT model, COUNT(*) AS tasks, MAX(outage) AS message FROM tasks WHERE outage IS NOT NULL {scope}"
     return tx.rows(Outage, f"{sql} GROUP BY model ORDER BY model", *names)
 
 
 def held_by_a_cap(tx: Tx, agents: Agents) -> Some[TaskRow]:
     """The oldest of the tasks that a daily cap holds back."""
-    scope, names = _of(agents)
+    scope, names = of_agents(agents)
     where = f"hold = 'daily_usd' {scope}"
     return Some(tasks_where(tx, f"{where} ORDER BY n LIMIT 1", *names), _count(tx, f"tasks WHERE {where}", *names))
 
 
-def _of(agents: Agents) -> tuple[str, list[str]]:
+def approvals_of_agents(agents: Agents) -> tuple[str, list[str]]:
+    """As `of_agents`, for a query of approvals."""
+    scope, names = of_agents(agents)
+    return scope and f"AND EXISTS (SELECT 1 FROM tasks WHERE tasks.id = task_id {scope})", names
+
+
+def of_agents(agents: Agents) -> tuple[str, list[str]]:
+    """What to add to a condition on tasks to keep to these agents', with its values."""
     if agents is None:
         return "", []
     return f"AND payer IN ({', '.join('?' * len(agents)) or 'NULL'})", list(agents)

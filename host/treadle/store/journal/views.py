@@ -19,7 +19,7 @@ from treadle.core.values import Json, TaskFile
 from treadle.errors import NotFound, TreadleError
 from treadle.store.engine.database import Tx
 from treadle.store.journal.reading import bodies, tasks_where
-from treadle.store.journal.troubled import ANSWERS_TO_A_PERSON
+from treadle.store.journal.troubled import ANSWERS_TO_A_PERSON, Agents, approvals_of_agents, of_agents
 from treadle.store.search import matching
 
 T = TypeVar("T")
@@ -44,6 +44,7 @@ def task_view(task: TaskRow) -> Json:
         "agent": task.agent,
         "trigger": task.trigger_name,
         "key": task.key,
+        "submitted_by": task.submitted_by,
         "thread": task.thread,
         "events_waiting": task.events_waiting,
         "workspace": task.workspace,
@@ -114,23 +115,26 @@ def approval_view(approval: ApprovalRow) -> Json:
     }
 
 
-def find(tx: Tx, prefix: str) -> TaskRow:
+def find(tx: Tx, prefix: str, agents: Agents = None) -> TaskRow:
     """The one task whose id begins so. Raises if there is none, or more than one."""
-    return _by_prefix(partial(tasks_where, tx), prefix, noun="task", command="list")
+    return _by_prefix(partial(tasks_where, tx), prefix, of_agents(agents), noun="task", command="list")
 
 
-def find_approval(tx: Tx, prefix: str) -> ApprovalRow:
+def find_approval(tx: Tx, prefix: str, agents: Agents = None) -> ApprovalRow:
     """The one approval whose id begins so. Raises if there is none, or more than one."""
-    return _by_prefix(partial(_approvals_where, tx), prefix, noun="approval", command="approvals")
+    scope = approvals_of_agents(agents)
+    return _by_prefix(partial(_approvals_where, tx), prefix, scope, noun="approval", command="approvals")
 
 
 def _approvals_where(tx: Tx, condition: str, *parameters: object) -> list[ApprovalRow]:
     return tx.rows(ApprovalRow, f"SELECT * FROM approvals WHERE {condition}", *parameters)
 
 
-def _by_prefix(where: Callable[[str, str, str], list[T]], prefix: str, noun: str, command: str) -> T:
-    start = prefix.strip().lower()
-    found = where("id >= ? AND id < ? LIMIT 2", start, start + "g") if re.fullmatch("[0-9a-f]{1,16}", start) else []
+def _by_prefix(where: Callable[..., list[T]], prefix: str, scope: tuple[str, list[str]], noun: str, command: str) -> T:
+    """What is out of scope is not found, and makes no prefix ambiguous."""
+    start, (in_scope, names) = prefix.strip().lower(), scope
+    is_id = re.fullmatch("[0-9a-f]{1,16}", start)
+    found = where(f"id >= ? AND id < ? {in_scope} LIMIT 2", start, start + "g", *names) if is_id else []
     if not found:
         raise NotFound(f"There is no {noun} {prefix[:64]!r}. `treadle {command}` shows those that there are.")
     if len(found) > 1:
@@ -138,7 +142,15 @@ def _by_prefix(where: Callable[[str, str, str], list[T]], prefix: str, noun: str
     return found[0]
 
 
-def tasks(tx: Tx, /, limit: int, before: int | None = None, search: str | None = None, **equal: str | None) -> Json:
+def tasks(
+    tx: Tx,
+    /,
+    limit: int,
+    before: int | None = None,
+    search: str | None = None,
+    agents: Agents = None,
+    **equal: str | None,
+) -> Json:
     """A page, newest first. `equal` holds columns: status, agent, trigger_name, parent, key, thread."""
     tests: dict[str, object] = {f"{column} = ?": value for column, value in equal.items() if value}
     if key := tests.pop("key = ?", None):
@@ -150,13 +162,14 @@ def tasks(tx: Tx, /, limit: int, before: int | None = None, search: str | None =
         condition, patterns = matching(search)
         conditions, values = [*conditions, condition], [*values, *patterns]
     where = " AND ".join(conditions) or "1 = 1"
-    rows = tasks_where(tx, f"{where} ORDER BY n DESC LIMIT ?", *values, limit + 1)
+    scope, names = of_agents(agents)
+    rows = tasks_where(tx, f"{where} {scope} ORDER BY n DESC LIMIT ?", *values, *names, limit + 1)
     return {"items": [*map(task_view, rows[:limit])], "next": str(rows[limit - 1].n) if rows[limit:] else None}
 
 
-def approvals(tx: Tx, limit: int, skip: int = 0, task_id: str | None = None) -> Json:
+def approvals(tx: Tx, limit: int, skip: int = 0, task_id: str | None = None, agents: Agents = None) -> Json:
     """A page of the open ones, oldest first."""
-    scope, values = ("AND task_id = ?", (find(tx, task_id).id,)) if task_id else ("", ())
+    scope, values = ("AND task_id = ?", [find(tx, task_id, agents).id]) if task_id else approvals_of_agents(agents)
     rows = _approvals_where(
         tx, f"decision IS NULL {scope} ORDER BY created_at LIMIT ? OFFSET ?", *values, limit + 1, skip
     )
@@ -169,8 +182,10 @@ def journal_page(tx: Tx, prefix: str, after: int, limit: int) -> tuple[TaskRow, 
     return task, bodies(tx, task, after, limit)
 
 
-def unfinished_counts(tx: Tx) -> dict[str, int]:
+def unfinished_counts(tx: Tx, agents: Agents = None) -> dict[str, int]:
     """How many tasks have each status that is not final. An escalation that nobody can resume is final."""
-    sql = "SELECT COUNT(*) AS n FROM tasks WHERE status ="
-    counts = {status: tx.all(f"{sql} ?", status)[0]["n"] for status in ("queued", "running", "waiting")}
-    return counts | {"escalated": tx.all(f"{sql} 'escalated' AND {ANSWERS_TO_A_PERSON}")[0]["n"]}
+    scope, names = of_agents(agents)
+    sql = f"SELECT COUNT(*) AS n FROM tasks WHERE status = ? {scope}"
+    counts = {status: tx.all(sql, status, *names)[0]["n"] for status in ("queued", "running", "waiting")}
+    sql = f"SELECT COUNT(*) AS n FROM tasks WHERE status = 'escalated' AND {ANSWERS_TO_A_PERSON} {scope}"
+    return counts | {"escalated": tx.all(sql, *names)[0]["n"]}

@@ -19,10 +19,13 @@ def task_to_continue(tx: Tx, drafted: ev.TaskCreated) -> TaskRow | None:
     """The task that takes `drafted` as an event. None if it names no thread, or must begin its thread afresh."""
     if drafted.thread is None:
         return None
-    for latest in tasks_where(tx, "thread = ? AND agent = ? ORDER BY n DESC LIMIT 1", drafted.thread, drafted.agent):
-        if threads.goes_on(latest, partial(state_or_damage, tx, latest)):
-            return latest
-    return None
+    latest = latest_task(tx, drafted.agent, drafted.thread)
+    return latest if latest and threads.goes_on(latest, partial(state_or_damage, tx, latest)) else None
+
+
+def latest_task(tx: Tx, agent: str, thread: str) -> TaskRow | None:
+    """The thread's newest task, whether or not it takes more events."""
+    return next(iter(tasks_where(tx, "thread = ? AND agent = ? ORDER BY n DESC LIMIT 1", thread, agent)), None)
 
 
 def add_event(tx: Tx, task: TaskRow, drafted: ev.TaskCreated, limit: int) -> None:
