@@ -151,7 +151,7 @@ def test_an_empty_result_gets_a_placeholder_and_keeps_its_flag(content):
 
 def test_structured_content_is_given_once():
     assert to_result({"content": [], "structuredContent": {"é": 1}}).text == '{"é": 1}'
-    assert to_result({"content": [{"type": "text", "text": "one"}], "structuredContent": {"n": 1}}).text == "one"
+    assert to_result({"content": [{"type": "text", "text": "1"}], "structuredContent": {"n": 1}}).text == "1"
 
 
 def test_every_kind_of_block_is_inlined_or_described_in_order():

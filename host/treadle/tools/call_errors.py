@@ -14,6 +14,7 @@ from mcp.client.oauth import OAuthError
 from mcp.shared.exceptions import ConnectionClosedError
 
 from treadle.tools.remote import Exchange
+from treadle.tools.unaddressed import UNADDRESSED
 
 # Statuses with which a server, or a proxy before it, turns a request away without acting on it.
 TURNED_AWAY_STATUSES = (403, 405, 406, 413, 415, 429, 431)
@@ -67,6 +68,6 @@ def _turned_away(error: Exception, sent: Exchange) -> bool:
 
 
 def _says_no_answer_came(error: MCPError) -> bool:
-    if isinstance(error, ConnectionClosedError) or error.code == types.REQUEST_TIMEOUT:
+    if isinstance(error, ConnectionClosedError) or error.code in (types.REQUEST_TIMEOUT, UNADDRESSED):
         return True
     return bool(NO_ANSWER_WORDS.match(str(error)))

@@ -17,6 +17,7 @@ from mcp import Client, MCPError, types
 from mcp.client import MCPMessage, SendNext
 from mcp.client.oauth import OAuthError
 from mcp.shared.exceptions import RequestTimeoutError
+from mcp_types.version import LATEST_MODERN_VERSION
 from pydantic import ValidationError
 
 from treadle.config.server_entry import ServerEntry
@@ -27,11 +28,12 @@ from treadle.tools.elicitation import call_with_answers
 from treadle.tools.error_wording import describe_error
 from treadle.tools.health import Health, Unusable, default_transport
 from treadle.tools.large_messages import TAKEN_OUT_KEY
-from treadle.tools.listing import Listing, tools_with_headers
+from treadle.tools.listing import Listing, tools_with_headers, without_invalid_headers
 from treadle.tools.remote import Exchange, exchange, sse_transport, streamable_transport
 from treadle.tools.results import is_light, to_result, to_result_off_loop
 from treadle.tools.stdio import stdio_transport
 from treadle.tools.text import brief_redacted
+from treadle.tools.unaddressed import UNADDRESSED, addressing
 from treadle_servers.shell import protocol
 
 PROBE_SECONDS = 5  # Some older servers ignore the question of which protocol era they speak.
@@ -71,6 +73,7 @@ class Connection:
     def __init__(self, entry: ServerEntry, health: Health) -> None:
         self.entry, self.health = entry, health
         self.is_open = False
+        self._unanswered_probes = 0
         self.closed = anyio.Event()  # By then a server that we started has ended.
 
     @property
@@ -90,6 +93,7 @@ class Connection:
             health.start_over(transport)
             remote = sse_transport if transport == "sse" else streamable_transport
             streams = stdio_transport(entry, argv, health) if transport == "stdio" else remote(entry, auth, health)
+            streams = streams if transport == "http" else addressing(streams, health)
             self.client = await stack.enter_async_context(self._client(streams, mode))
 
         exchange.set(first := Exchange())
@@ -122,7 +126,15 @@ class Connection:
         )
 
     async def list_tools(self) -> list[Any]:
-        """Every definition as the server wrote it."""
+        """Every definition that may be offered, as the server wrote it."""
+        tools = await self._all_tools()
+        if self.entry.url and self.client.session.discover_result:
+            tools, warnings = await anyio.to_thread.run_sync(without_invalid_headers, tools)
+            for warning in warnings:
+                self.health.warn(self.health.redact(warning))
+        return tools
+
+    async def _all_tools(self) -> list[Any]:
         exchange.set(current := Exchange())
         listing = Listing()
         while not listing.is_full:
@@ -180,7 +192,7 @@ class Connection:
             return _with_sandbox_report(result, raw) if meta else result
         except TimeoutError:
             self.health.ask_relist()  # which doubles as the health check
-            return Lost(f"Server {self.entry.name} gave no answer in {self.entry.call_timeout_seconds:g} s.")
+            return self._timed_out()
         except (MCPError, OAuthError, ValidationError, RecursionError) as error:
             if may_be_an_expired_session(current) and await self._refuses_a_ping_alike(error, current.status):
                 self.health.mark_stale("its session expired")
@@ -188,6 +200,12 @@ class Connection:
             return self._failure(error, current)
         finally:
             exchange.reset(token)
+
+    def _timed_out(self) -> Lost:
+        why, health = f"Server {self.entry.name} gave no answer in {self.entry.call_timeout_seconds:g} s.", self.health
+        if health.unaddressed:
+            why += f" Of this call or another, it said: {brief_redacted(health.unaddressed, 1000, health.redact)}"
+        return Lost(why)
 
     async def _result_of(self, raw: Json) -> Result:
         if is_light(raw):
@@ -224,6 +242,8 @@ class Connection:
                 return Result(text=f"The tool ran, but {words}", is_error=True, outcome_unknown=True)
             case CallError.UNANSWERED:
                 health.ask_relist()
+                if isinstance(error, MCPError) and error.code == UNADDRESSED:
+                    return Lost(f"Server {name} reported an error, without saying of which request: {words}")
                 return Lost(f"Server {name} did not answer: {health.explain(why)}")
 
     def describe(self, error: BaseException) -> str:
@@ -232,9 +252,9 @@ class Connection:
     async def _tolerate(self, message: MCPMessage[Any], call_next: SendNext) -> Json:
         """Take results as they came. The SDK would fail a whole list for one tool, or a result for one block."""
         if message.method == "server/discover" and self.health.transport != "http":
-            with anyio.move_on_after(PROBE_SECONDS):
-                return await call_next(message)
-            raise RequestTimeoutError(types.REQUEST_TIMEOUT, "server/discover was not answered")
+            return await self._probe(message, call_next)
+        if message.method == "initialize" and self._unanswered_probes == 1:
+            return await self._initialize_or_probe_again(message, call_next)
         raw = await call_next(message)
         if TAKEN_OUT_KEY in raw:
             current = exchange.get()
@@ -249,6 +269,23 @@ class Connection:
             marked = await anyio.to_thread.run_sync(tools_with_headers, raw) if self.entry.url else []
             return EMPTY | {"tools": marked}
         return raw
+
+    async def _probe(self, message: MCPMessage[Any], call_next: SendNext) -> Json:
+        with anyio.move_on_after(PROBE_SECONDS):
+            return await call_next(message)
+        self._unanswered_probes += 1
+        raise RequestTimeoutError(types.REQUEST_TIMEOUT, "server/discover was not answered")
+
+    async def _initialize_or_probe_again(self, message: MCPMessage[Any], call_next: SendNext) -> Json:
+        """A refusal shows that the server is up at last. It may be a stateless one that was slow to start."""
+        try:
+            return await call_next(message)
+        except MCPError as error:
+            if self.health.ended or error.code == types.UNSUPPORTED_PROTOCOL_VERSION:
+                raise
+            self._unanswered_probes += 1  # so that a second refusal is reported as it is
+            versions = {"supported": [LATEST_MODERN_VERSION], "requested": ""}
+            raise MCPError(types.UNSUPPORTED_PROTOCOL_VERSION, str(error), versions) from None  # The SDK probes again.
 
     def _progress(self, report: Callable[[str], None]) -> Any:
         quiet_until = 0.0

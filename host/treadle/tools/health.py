@@ -34,6 +34,7 @@ class Health:
     ended: str | None = None  # why no more answers can come
     stale: str | None = None  # why new calls need a new connection, though those in flight may still finish
     relist: bool = False  # its tools should be listed again soon
+    unaddressed: str | None = None  # its latest error that names no request, while it could be about several
 
     def start_over(self, transport: str) -> None:
         """Forget how an earlier way of connecting ended."""

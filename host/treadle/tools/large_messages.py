@@ -8,6 +8,8 @@ from typing import Any
 
 from treadle.core.json_size import count_values
 from treadle.core.values import Json
+from treadle.tools.envelopes import regular_body, regular_events
+from treadle.tools.structured import structured_text
 from treadle.tools.text import mend_json
 from treadle_servers import worker
 
@@ -27,7 +29,7 @@ async def parse_line(line: bytearray) -> Any:
 async def mend_body(body: bytearray, events: bool) -> bytes:
     """An HTTP body, or with `events` whole lines of an event stream, made fit to parse. Raises OverLimit."""
     if len(body) <= SMALL_BYTES:
-        return mend_json(body).encode()
+        return (regular_events if events else regular_body)(mend_json(body).encode())
     return await worker.run(LIMITS, _mend_events if events else _mend, bytes(body))
 
 
@@ -63,16 +65,20 @@ def _parse_large(data: bytes | bytearray) -> Any:
 
 
 def _flatten_structured_content(message: Any) -> None:
-    """The model is given it as text, and only if the result has no other."""
+    """The model is given it as text in any case."""
     match message:
         case {"result": {"structuredContent": _} as result}:
             structured = result.pop("structuredContent")
             blocks = content if isinstance(content := result.get("content"), list) else []
-            if not any(isinstance(block, dict) and str(block.get("text") or "").strip() for block in blocks):
-                result["content"] = [*blocks, {"type": "text", "text": json.dumps(structured, ensure_ascii=False)}]
+            if text := structured_text(structured, blocks):
+                result["content"] = [*blocks, {"type": "text", "text": text}]
 
 
 def _mend(data: bytes) -> bytes:
+    return regular_body(_bounded(data))
+
+
+def _bounded(data: bytes) -> bytes:
     if count_values(data) <= MAX_VALUES:
         return mend_json(data).encode()
     try:
@@ -85,5 +91,5 @@ def _mend_events(lines: bytes) -> bytes:
     mended = []
     for line in lines.splitlines(keepends=True):
         data = line.removeprefix(b"data:").rstrip(b"\r\n") if line.startswith(b"data:") else b""
-        mended.append(line.replace(data, _mend(data), 1) if len(data) > SMALL_BYTES else mend_json(line).encode())
-    return b"".join(mended)
+        mended.append(line.replace(data, _bounded(data), 1) if len(data) > SMALL_BYTES else mend_json(line).encode())
+    return regular_events(b"".join(mended))

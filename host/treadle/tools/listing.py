@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
+from mcp.shared.inbound import find_invalid_x_mcp_header
+
 from treadle.core.values import Json
 from treadle.tools.health import MAX_MESSAGE_BYTES, Unusable
-from treadle.tools.toolset import MAX_TOOLS
+from treadle.tools.text import brief
+from treadle.tools.toolset import MAX_TOOLS, MAX_WARNINGS
 
 MAX_PAGES = 500
 MAX_VALUES = 1_000_000
@@ -66,6 +69,17 @@ def definitions(page: Json) -> list[Any]:
 def tools_with_headers(page: Json) -> list[Json]:
     """Those that want arguments copied into HTTP headers, in a form that the SDK is sure to accept."""
     return [*filter(None, map(_with_headers, definitions(page)))]
+
+
+def without_invalid_headers(tools: list[Any]) -> tuple[list[Any], list[str]]:
+    """Over stateless HTTP a client must not offer a tool whose headers it cannot send. With a warning for each."""
+    kept, warnings = [], []
+    for tool in tools:
+        if isinstance(tool, dict) and (fault := find_invalid_x_mcp_header(tool.get("inputSchema"))):
+            warnings.append(f"The tool {brief(str(tool.get('name')), 100)} is withheld: {brief(fault, 300)}.")
+        else:
+            kept.append(tool)
+    return kept, warnings[:MAX_WARNINGS]
 
 
 def _with_headers(tool: Any) -> Json | None:

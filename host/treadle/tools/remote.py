@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache, partial
@@ -26,6 +26,8 @@ from treadle_servers.worker import OverLimit
 
 CONNECT_SECONDS = 15
 GOODBYE_SECONDS = 2
+ERROR_BODY_SECONDS = 2
+ERROR_BODY_BYTES = 20_000  # More than is shown, so that a secret is redacted before any cut could split it.
 
 
 @dataclass(slots=True)
@@ -37,6 +39,7 @@ class Exchange:
     status: int = 0  # of the last POST
     in_session: bool = False
     too_large: str | None = None  # why the answer was not read
+    error_body: str = ""  # the beginning of what came with an error status
 
 
 exchange: ContextVar[Exchange] = ContextVar("exchange")
@@ -88,9 +91,10 @@ async def _observe(can_log_in: bool, end: Callable[[str], None] | None, response
     current = exchange.get(Exchange())
     current.status, current.in_session = response.status_code, "mcp-session-id" in response.request.headers
     will_log_in = can_log_in and response.status_code in (401, 403)
+    response.stream = body = _Body(response, current, None)
+    current.error_body = await body.beginning() if response.is_error else ""
     if end and response.is_error and not will_log_in:
         end(f"it answered HTTP {response.status_code}")
-    response.stream = _Body(response, current, None)
 
 
 @cache
@@ -113,14 +117,22 @@ class _Body(httpx2.AsyncByteStream):
         # Decompressed here, a piece at a time, so that the limits count what will be held.
         self._source = httpx2.Response(response.status_code, headers=response.headers, stream=response.stream)
         response.headers.pop("content-encoding", None)
+        self._chunks, self._read_ahead = self._source.aiter_bytes(), bytearray()
         self._current, self._end, self._values = current, end, ValueCounter()
         self._answers_a_post = response.request.method == "POST"
         self._events = "text/event-stream" in response.headers.get("content-type", "")
 
+    async def beginning(self) -> str:
+        """The SDK reads the body of an error only if it is JSON-RPC, and a proxy's or a framework's is not."""
+        with anyio.move_on_after(ERROR_BODY_SECONDS), suppress(httpx2.HTTPError):
+            while len(self._read_ahead) < ERROR_BODY_BYTES and (chunk := await anext(self._chunks, None)) is not None:
+                self._read_ahead += chunk
+        return self._read_ahead[:ERROR_BODY_BYTES].decode(errors="replace")
+
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        held = bytearray()
+        held = self._read_ahead
         try:
-            async for chunk in self._source.aiter_bytes():
+            async for chunk in self._chunks:
                 if self._events and (cut := max(chunk.rfind(b"\n"), chunk.rfind(b"\r")) + 1):
                     held += chunk[:cut]
                     lines, held = await self._mended(held), bytearray(chunk[cut:])

@@ -13,6 +13,7 @@ from typing import Any
 import anyio.to_thread
 
 from treadle.core.values import Image, Json, Result
+from treadle.tools.structured import structured_text
 from treadle.tools.text import brief
 from treadle_servers import worker
 from treadle_servers.results import OUTCOME_UNKNOWN_KEY
@@ -23,6 +24,7 @@ MAX_IMAGE_SIDE = 2000
 MAX_IMAGE_PIXELS = 50_000_000
 IMAGE_LIMITS = worker.Limits(cpu_seconds=20, megabytes=1024, idle_seconds=60)
 ACCEPTED_FORMATS = ("PNG", "JPEG", "GIF", "WEBP")
+RESULT_KEYS = ("content", "structuredContent", "isError", "_meta", "resultType", "ttlMs", "cacheScope")
 
 
 async def to_result_off_loop(raw: Json) -> Result:
@@ -45,12 +47,18 @@ def to_result(raw: Json, with_images: bool = True) -> Result:
     attach = partial(_attach, images) if with_images else lambda _: "[image, not shown: it took too much to decode]"
     blocks = _blocks(raw)
     parts = [part for block in blocks if (part := _render(block, attach)) and not part.isspace()]
-    if raw.get("structuredContent") is not None and not any(_text(block).strip() for block in blocks):
-        parts.append(json.dumps(raw["structuredContent"], ensure_ascii=False))
+    if structured := structured_text(raw.get("structuredContent"), blocks):
+        parts.append(structured)
     is_error = bool(raw.get("isError"))
     nothing = "The tool failed and gave no reason." if is_error else "The tool gave no output."
-    text = "\n".join(parts) or nothing
+    text = "\n".join(parts) or _other_fields(raw) or nothing
     return Result(text=text, is_error=is_error, images=tuple(images), outcome_unknown=_says_outcome_unknown(raw))
+
+
+def _other_fields(raw: Json) -> str:
+    """Some servers put their answer, or why they failed, under a name of their own."""
+    others = {key: value for key, value in raw.items() if key not in RESULT_KEYS}
+    return json.dumps(others, ensure_ascii=False) if others else ""
 
 
 def _says_outcome_unknown(raw: Json) -> bool:
@@ -60,6 +68,8 @@ def _says_outcome_unknown(raw: Json) -> bool:
 
 def is_light(raw: Json) -> bool:
     """Whether converting it takes less time than handing it to a thread would."""
+    if raw.get("structuredContent") is not None:
+        return False
     blocks = _blocks(raw)
     return 0 < len(blocks) < 100 and all(map(_text, blocks)) and sum(len(_text(block)) for block in blocks) < 100_000
 

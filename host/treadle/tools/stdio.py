@@ -12,9 +12,10 @@ from typing import Any
 import anyio
 from anyio.abc import ByteReceiveStream, ByteSendStream, ObjectReceiveStream, ObjectSendStream, Process
 from mcp.shared.message import SessionMessage
-from mcp.types import PARSE_ERROR, ErrorData, JSONRPCError, JSONRPCResponse, jsonrpc_message_adapter
+from mcp.types import PARSE_ERROR, ErrorData, JSONRPCError, JSONRPCMessage, JSONRPCResponse, jsonrpc_message_adapter
 
 from treadle.config.server_entry import ServerEntry
+from treadle.tools.envelopes import messages_in
 from treadle.tools.health import (
     KEPT_STDERR_BYTES,
     MAX_MESSAGE_BYTES,
@@ -153,7 +154,8 @@ class _Lines:
             await self._refuse(ID_LAST.search(line), TOO_LARGE)
             return
         try:
-            message = jsonrpc_message_adapter.validate_python(await parse_line(line), by_name=False)
+            parsed = messages_in(await parse_line(line))
+            messages = [jsonrpc_message_adapter.validate_python(each, by_name=False) for each in parsed]
         except OverLimit:
             await self._refuse(ID_FIRST.match(line[:200]) or ID_LAST.search(line[-200:]), TOO_COMPLEX)
         except (ValueError, RecursionError):
@@ -161,10 +163,15 @@ class _Lines:
             await self._refuse(found if line.startswith(b"{") else None, "the answer is not valid JSON-RPC")
             self._log_noise(line)
         else:
-            await self._deliver.send(SessionMessage(message))
-            if isinstance(message, JSONRPCResponse):
-                return
+            await self._pass_on(messages)
+            return
         await self._pace()
+
+    async def _pass_on(self, messages: Sequence[JSONRPCMessage]) -> None:
+        for message in messages:
+            await self._deliver.send(SessionMessage(message))
+            if not isinstance(message, JSONRPCResponse):
+                await self._pace()
 
     async def _refuse(self, found: re.Match[bytes] | None, why: str) -> None:
         if found:

@@ -23,11 +23,11 @@ from treadle.core.own_tools import (
     is_giving_up,
     is_parking,
     is_remembering,
-    real_call,
     search,
 )
 from treadle.core.ports import Journal, World
 from treadle.core.state import State
+from treadle.core.state.mending import call_to_run
 from treadle.core.tools import InputNeeded, Lost, Outcome
 from treadle.core.values import Call, Result, ToolSpec
 
@@ -37,7 +37,7 @@ MAX_READS_AT_ONCE = 16
 async def run_calls(journal: Journal, world: World) -> None:
     """Take the next of the last reply's calls one step on: finish, refuse, ask about, delegate or run it."""
     children = journal.state.children
-    pending = [real_call(call) for call in journal.state.conversation.pending]
+    pending = [call_to_run(journal.state, call) for call in journal.state.conversation.pending]
     if reported := next((call for call in pending if call.id in children.results), None):
         await _finish(journal, world, reported, children.results[reported.id])
     elif children.running:

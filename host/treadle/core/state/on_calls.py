@@ -5,8 +5,9 @@ from __future__ import annotations
 from treadle.core import events as ev
 from treadle.core import words
 from treadle.core.lifecycle.unknown_writes import UnknownWrite, fingerprint, unknown_write
-from treadle.core.own_tools import is_giving_up, real_call
+from treadle.core.own_tools import is_giving_up
 from treadle.core.state import on_sandbox
+from treadle.core.state.mending import call_to_run
 from treadle.core.state.streaks import WARN_AFTER_REPEATS
 from treadle.core.state.task_state import State
 from treadle.core.values import Call, Result
@@ -16,7 +17,7 @@ def tool_finished(state: State, event: ev.ToolFinished) -> None:
     """Give the call its result, and note what it changed, was denied or left in doubt."""
     as_written = state.conversation.call(event.call_id)
     assert as_written, "a result without a call"
-    call = real_call(as_written)
+    call = call_to_run(state, as_written)
     tool = state.tools.get(call.name)
     state.progress.note_effect(call, event, writes=bool(tool and not tool.read_only))
     if event.source == "tool":
@@ -53,7 +54,7 @@ def describe_write(state: State, write_id: str, why: str) -> UnknownWrite:
     as_written = state.conversation.call(write_id)
     if as_written is None:
         return UnknownWrite(tool=write_id, why=why)
-    call = real_call(as_written)
+    call = call_to_run(state, as_written)
     return unknown_write(call, state.tools[call.name], why)
 
 
