@@ -19,13 +19,26 @@ def anyio_backend():
     return "asyncio"
 
 
+@pytest.fixture(scope="session")
+def warm_socket():
+    from support.warm_servers import warm_interpreter
+
+    with warm_interpreter() as socket:
+        yield socket
+
+
 @pytest.fixture
-def world(tmp_path):
+def world(tmp_path, request, monkeypatch):
     """Whatever a test does in it, no request may be malformed and every transcript must replay."""
+    from support.forking import forking
     from support.replaying import assert_all_replay
+    from support.warm_servers import start_from
     from support.world import World
 
-    made = World(tmp_path)
+    made = forking(World(tmp_path))
+    if not request.node.get_closest_marker("cold"):
+        made.warm_socket = request.getfixturevalue("warm_socket")
+        start_from(made.warm_socket, monkeypatch.setattr)
     yield made
     made.close()
     unexpected = [why for why in made.model.rejections if "too long" not in why and "context length" not in why]

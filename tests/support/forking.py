@@ -10,6 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from support.warm_servers import start_from
 from support.world import PATIENCE
 
 FORKS = multiprocessing.get_context("forkserver")
@@ -32,21 +33,19 @@ def forking(world):
     start_afresh, cli_afresh = world.start, world.cli
 
     def start(*arguments, **options):
-        if options.keys() != {"stderr"} or _is_about_python(world.env):
+        if options.keys() != {"stderr"} or not hasattr(options["stderr"], "name") or _is_about_python(world.env):
             return start_afresh(*arguments, **options)
-        world.processes.append(
-            Forked(arguments, world.env, world.workspace, os.devnull, os.devnull, options["stderr"].name)
-        )
+        world.processes.append(Forked(arguments, world.env, world, os.devnull, os.devnull, options["stderr"].name))
         return world.processes[-1]
 
-    def cli(*arguments, env=None, input=""):
+    def cli(*arguments, env=None, input="", **options):
         env = env or world.env
-        if _is_about_python(env):
-            return cli_afresh(*arguments, env=env, input=input)
+        if options or _is_about_python(env):
+            return cli_afresh(*arguments, env=env, input=input, **options)
         with tempfile.TemporaryDirectory() as folder:
             streams = [Path(folder, name) for name in ("in", "out", "err")]
             streams[0].write_text(input)
-            world.processes.append(process := Forked(arguments, env, world.workspace, *streams))
+            world.processes.append(process := Forked(arguments, env, world, *streams))
             code = process.wait(PATIENCE)
             world.processes.remove(process)
             return subprocess.CompletedProcess(arguments, code, *(path.read_text() for path in streams[1:]))
@@ -58,8 +57,9 @@ def forking(world):
 class Forked:
     """As much of Popen as the tests use."""
 
-    def __init__(self, arguments, env, cwd, *streams):
-        self._process = FORKS.Process(target=_treadle, args=(arguments, env, cwd, streams))
+    def __init__(self, arguments, env, world, *streams):
+        warm_socket = getattr(world, "warm_socket", None)
+        self._process = FORKS.Process(target=_treadle, args=(arguments, env, world.workspace, streams, warm_socket))
         self._process.start()
         self.pid, self.kill, self.terminate = self._process.pid, self._process.kill, self._process.terminate
 
@@ -79,9 +79,11 @@ def _is_about_python(env):
     return any(name.startswith("PYTHON") for name in env)
 
 
-def _treadle(arguments, env, cwd, streams):
+def _treadle(arguments, env, cwd, streams, warm_socket):
     from treadle.cli.main import main
 
+    if warm_socket:
+        start_from(warm_socket)
     os.environ.clear()
     os.environ.update(env)
     os.chdir(cwd)
