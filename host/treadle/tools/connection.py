@@ -91,6 +91,7 @@ class Connection:
 
         async def attempt(transport: str, mode: str) -> None:
             health.start_over(transport)
+            self._unanswered_probes = 0
             remote = sse_transport if transport == "sse" else streamable_transport
             streams = stdio_transport(entry, argv, health) if transport == "stdio" else remote(entry, auth, health)
             streams = streams if transport == "http" else addressing(streams, health)

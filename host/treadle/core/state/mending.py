@@ -59,9 +59,7 @@ def _mended_object(schema: Json, value: Json) -> Json:
 
 
 def _other_reading(value: Any) -> Any:
-    """A whole number as text, or what a text spells in JSON. Failing that, the value itself."""
-    if type(value) is int:
-        return str(value)
+    """What a text spells in JSON, or else the value itself. A number is never made text: 7 may have been "007"."""
     if not isinstance(value, str):
         return value
     text = value.strip()
