@@ -44,6 +44,7 @@ def world(tmp_path, request, monkeypatch):
     unexpected = [why for why in made.model.rejections if "too long" not in why and "context length" not in why]
     assert not unexpected
     assert_all_replay(made)
+    made.assert_queue_is_counted()
 
 
 @pytest.fixture

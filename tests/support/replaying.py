@@ -13,6 +13,7 @@ from click.testing import CliRunner
 from treadle.cli.main import treadle
 from treadle.replay.rerun import rerun
 from treadle.replay.transcript import parse
+from treadle.store.journal import prefixes
 
 
 def assert_all_replay(world):
@@ -41,8 +42,10 @@ def transcripts(state):
     with contextlib.closing(sqlite3.connect(path, timeout=30)) as database:
         if not database.execute("SELECT 1 FROM sqlite_master WHERE name = 'events'").fetchall():
             return found
+        migrated = database.execute("SELECT 1 FROM sqlite_master WHERE name = 'prefix_parts'").fetchall()
+        parts = dict(database.execute("SELECT * FROM prefix_parts")) if migrated else {}
         for task, seq, body in database.execute(sql):
-            event = {"seq": seq, **json.loads(body)}
+            event = {"seq": seq, **json.loads(prefixes.whole(body, parts.get))}
             output = event.get("clipped") and state / "outputs" / task / f"{event['clipped']['id']}.txt"
             if output and output.is_file() and output.stat().st_size <= 2**20:
                 event["whole"] = output.read_bytes().decode()

@@ -30,6 +30,7 @@ from treadle.host import open_host
 from treadle.places import Places
 from treadle.service.requests import Decision, NewTask, Resume
 from treadle.service.tasks import Origin
+from treadle.store.journal import prefixes
 
 STUB = str(Path(__file__).with_name("stub_server.py"))
 TREADLE = [sys.executable, "-m", "treadle"]
@@ -60,6 +61,7 @@ class World:
         self.model = ModelAPI().__enter__()
         self.host = None
         self.processes = []
+        self._wrote_rows = False
         self.api = httpx2.Client(
             # The daemon drops a connection that has been idle for 5 s, and a request must not race with that.
             transport=httpx2.HTTPTransport(
@@ -157,13 +159,25 @@ class World:
 
     def events(self, task, *types):
         rows = self.sql("SELECT body FROM events JOIN tasks ON n = task WHERE id = ? ORDER BY events.seq", task["id"])
-        events = [json.loads(body) for (body,) in rows]
+        events = [json.loads(prefixes.whole(body, self._prefix_part)) for (body,) in rows]
         return [event for event in events if not types or event["type"] in types]
+
+    def _prefix_part(self, digest):
+        return self.sql("SELECT body FROM prefix_parts WHERE digest = ?", digest)[0][0]
 
     def results(self, task):
         return [event["result"] for event in self.events(task, "tool_finished")]
 
+    def assert_queue_is_counted(self):
+        """The lengths that are kept for the queue's limit are the true ones, unless the test itself wrote rows."""
+        if self._wrote_rows or not (self.state / "treadle.db").is_file():
+            return
+        if self.sql("SELECT 1 FROM sqlite_master WHERE name = 'queue_lengths'"):
+            queued = "SELECT lane, COUNT(*) FROM tasks WHERE status = 'queued' AND hold != 'wait' GROUP BY lane"
+            assert dict(self.sql("SELECT * FROM queue_lengths WHERE tasks != 0")) == dict(self.sql(queued))
+
     def sql(self, statement, *values):
+        self._wrote_rows |= not statement.startswith("SELECT")
         with contextlib.closing(sqlite3.connect(self.state / "treadle.db", timeout=30)) as database, database:
             return database.execute(statement, values).fetchall()
 

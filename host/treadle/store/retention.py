@@ -11,6 +11,7 @@ from treadle.core.events import Status
 from treadle.store import cursors, instructions
 from treadle.store.budget import ledger
 from treadle.store.engine.database import Tx
+from treadle.store.journal import prefixes
 from treadle.store.journal.troubled import ANSWERS_TO_A_PERSON
 
 # An escalated task is kept for its person, if it has one.
@@ -74,6 +75,7 @@ def delete(tx: Tx, roots: Sequence[str], cutoff: float) -> list[OldTask]:
     gone = [task for root in roots for task in _expired_family(tx, root, cutoff)]
     for task in gone:
         tx.run("DELETE FROM events WHERE task = ?", task.n)
+        prefixes.release(tx, task.n)
         tx.run("DELETE FROM approvals WHERE task_id = ?", task.id)
         tx.run("DELETE FROM sub_agents WHERE task_id = ?", task.id)
         tx.run("DELETE FROM file_pieces WHERE task_id = ?", task.id)

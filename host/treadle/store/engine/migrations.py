@@ -121,7 +121,7 @@ MIGRATIONS = {
             PRIMARY KEY (task_id, file_id, start)
         )
     """,
-    # The two indexes keep sleeping tasks, which may be many, out of the counts of those that wait for something else.
+    # The last index keeps sleeping tasks, which may be many, out of the count of those that a cap holds.
     "011_questions_and_notes": """
         ALTER TABLE approvals ADD COLUMN answer TEXT;
         CREATE TABLE notes (
@@ -129,7 +129,6 @@ MIGRATIONS = {
             task_id TEXT, edited_by TEXT, written_at DOUBLE PRECISION NOT NULL
         );
         CREATE INDEX notes_by_name ON notes (agent, name);
-        CREATE INDEX tasks_awake ON tasks (status, lane) WHERE status = 'queued' AND hold != 'wait';
         CREATE INDEX tasks_under_cap ON tasks (status, hold) WHERE hold = 'daily_usd'
     """,
     "012_troubles_and_search": """
@@ -164,6 +163,14 @@ MIGRATIONS = {
             role TEXT NOT NULL, agents TEXT,
             created_at DOUBLE PRECISION NOT NULL, created_by TEXT NOT NULL, revoked_at DOUBLE PRECISION
         )
+    """,
+    "017_prefixes_and_queue_lengths": """
+        CREATE TABLE prefix_parts (digest TEXT PRIMARY KEY, body TEXT NOT NULL);
+        CREATE TABLE prefix_uses (task BIGINT NOT NULL, digest TEXT NOT NULL, PRIMARY KEY (task, digest));
+        CREATE INDEX prefix_uses_by_digest ON prefix_uses (digest);
+        CREATE TABLE queue_lengths (lane TEXT PRIMARY KEY, tasks BIGINT NOT NULL);
+        INSERT INTO queue_lengths
+            SELECT lane, COUNT(*) FROM tasks WHERE status = 'queued' AND hold != 'wait' GROUP BY lane
     """,
 }
 # What SQL alone cannot fill in, done straight after the migration of the same name.

@@ -18,8 +18,9 @@ from treadle.core.state import State
 from treadle.store import files, memory, outbox, search, trigger_history
 from treadle.store.budget import ledger
 from treadle.store.engine.database import Tx
+from treadle.store.journal import prefixes
 from treadle.store.journal.reading import children, state_or_damage, task_row
-from treadle.store.queue import keys
+from treadle.store.queue import keys, lengths
 
 PROMPT_PREVIEW = 500
 
@@ -31,7 +32,8 @@ def append(tx: Tx, before: TaskRow, *events: ev.Event, **columns: Any) -> None:
     now = clock.now()
     task = replace(before, **columns) if columns else before
     for seq, event in enumerate(events, before.seq + 1):
-        tx.run("INSERT INTO events VALUES (?, ?, ?)", task.n, seq, event.model_dump_json())
+        body = prefixes.stored_form(tx, task.n, event) if event.type == "task_prepared" else event.model_dump_json()
+        tx.run("INSERT INTO events VALUES (?, ?, ?)", task.n, seq, body)
         _update_other_tables(tx, task, event)
         task = status.after(task, event, now)
     if any(map(status.may_leave_unknown_writes, events)) and isinstance(state := state_or_damage(tx, task), State):
@@ -114,6 +116,7 @@ def _save(tx: Tx, before: TaskRow, task: TaskRow, seq: int, updated_at: float) -
         old = vars(before)
         changes |= {column: value for column, value in vars(task).items() if value != old[column]}
     tx.run(f"UPDATE tasks SET {' = ?, '.join(changes)} = ? WHERE n = ?", *changes.values(), task.n)
+    lengths.follow(tx, before, task)
     tx.changed[task.id] = "cancelling" if task.cancelling else task.status
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import fields
+from functools import partial
 from typing import Any
 
 from treadle.core import events as ev
@@ -12,6 +13,7 @@ from treadle.core.lifecycle.rows import TaskRow
 from treadle.core.state import State, apply, fold
 from treadle.errors import NotFound, Unavailable
 from treadle.store.engine.database import Record, Tx
+from treadle.store.journal import prefixes
 
 _COLUMNS = [field.name for field in fields(TaskRow)]
 _FLAG_POSITIONS = [_COLUMNS.index(flag) for flag in ("verified", "estimated", "cancelling", "is_trial")]
@@ -51,7 +53,8 @@ def _task(record: Record) -> TaskRow:
 def bodies(tx: Tx, task: TaskRow, after: int = 0, limit: int = 2**31) -> list[str]:
     """The task's events as JSON, in order, leaving out the first `after`."""
     sql = "SELECT body FROM events WHERE task = ? AND seq > ? ORDER BY seq LIMIT ?"
-    return [record["body"] for record in tx.all(sql, task.n, after, limit)]
+    part_of = partial(prefixes.part, tx)
+    return [prefixes.whole(record["body"], part_of) for record in tx.all(sql, task.n, after, limit)]
 
 
 def first_event(tx: Tx, task: TaskRow) -> ev.TaskCreated:

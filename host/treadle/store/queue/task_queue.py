@@ -16,7 +16,7 @@ from treadle.errors import Busy
 from treadle.store.engine.database import Tx
 from treadle.store.journal.appending import append, create, state_or_fail
 from treadle.store.journal.reading import children, task_row, tasks_where
-from treadle.store.queue import threads
+from treadle.store.queue import lengths, threads
 
 CANDIDATE_COLUMNS = "id, generation, lane, agent, turn_trigger AS trigger_name"
 LACKING_CONFIG = "hold = 'config' AND not_before IS NULL AND COALESCE(pinned, '') = ?"
@@ -80,9 +80,7 @@ def submit(tx: Tx, task: ev.TaskCreated, delivery: str | None, limit: int, pinne
 
 
 def _refuse_if_full(tx: Tx, trigger: str | None, limit: int) -> None:
-    source = f"{trigger or ''}/"  # "0" is the character after "/", so the range is this source's lanes
-    sql = "SELECT COUNT(*) AS n FROM tasks WHERE status = 'queued' AND hold != 'wait' AND lane >= ? AND lane < ?"
-    if tx.all(sql, source, source[:-1] + "0")[0]["n"] >= limit:
+    if lengths.of_source(tx, trigger) >= limit:
         raise Busy(f"The queue is full ({limit} tasks from this source). Try again later, or raise queue_limit.")
 
 
