@@ -21,6 +21,7 @@ def test_no_config_at_all_gives_finite_budgets(tmp_path):
     assert config.problems == []
     assert config.agent("default").budget.model_dump() == {
         "steps": 250, "tokens": 30_000_000, "usd": 5.0, "seconds": 3600, "output_tokens": 16_000, "daily_usd": 25.0,
+        "wait_seconds": 604_800,
     }  # fmt: skip
 
 
