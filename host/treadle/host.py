@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import platform
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
@@ -73,6 +74,7 @@ class Host:
 @asynccontextmanager
 async def open_host(places: Places, role: Role, environ: Mapping[str, str] = os.environ) -> AsyncIterator[Host]:
     """Leaving the block cuts whatever still runs. Call `drain` first to be gentler."""
+    _require_linux()
     places = network.with_journal_socket(places)
     config = LiveConfig(places.config, environ)
     _require_usable_config(config.now, places, role)
@@ -98,6 +100,12 @@ async def open_host(places: Places, role: Role, environ: Mapping[str, str] = os.
                 background.cancel_scope.cancel()
     except BaseExceptionGroup as group:
         raise _first(group) from None
+
+
+def _require_linux() -> None:
+    """The store's clock, the socket's check of its peer and the sandbox are all Linux's own."""
+    if platform.system() != "Linux":
+        raise TreadleError("Treadle runs tasks only on Linux. Use a Linux machine, or see docs/container.md.")
 
 
 def _require_usable_config(config: Config, places: Places, role: Role) -> None:
