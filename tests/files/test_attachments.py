@@ -219,3 +219,24 @@ async def test_a_thread_that_has_had_its_fill_refuses_more_and_keeps_nothing_of_
             await submit(world, {"b": b"123456"}, thread="t")
 
     assert (len(world.events(task)), world.sql("SELECT COUNT(*) FROM file_pieces")) == (1, [(1,)])
+
+
+async def test_a_first_attachment_in_mid_run_reaches_commands_and_the_model_hears_of_its_lost_job(world):
+    need("bwrap")
+    world.configure('gates.allow = ["shell__run"]')
+    hold, cat = threading.Event(), use("shell__run", {"command": 'cat "$TREADLE_ATTACHMENTS/a.txt"'})
+    world.model.will(use("shell__run", {"command": "sleep 600", "background": True}), use("nothing", hold=hold), cat)
+    async with world.running():
+        task = await submit(world, thread="t")
+        await eventually(lambda: len(world.model.requests) == 2)
+        await submit(world, {"a.txt": b"Alpha"}, thread="t")
+        hold.set()
+        task = await world.outcome(task)
+
+    assert (task["status"], "Alpha" in world.results(task)[2]["text"]) == ("done", True)
+    assert "Your sandbox was closed" in sent(world.model.requests[-1])
+
+
+async def test_a_case_made_from_the_task_says_that_it_lacks_them(world):
+    task = await run(world, {"a.txt": b"Alpha"})
+    assert "attachments" in (await in_process(world, "case", task["id"])).stderr

@@ -196,3 +196,11 @@ def test_files_go_in_and_out_over_http_and_through_the_command_line(world):
         refused = world.api.post("/v1/tasks", json={"prompt": "x", "attachments": attached({"a": bytes(size)})})
         assert (refused.status_code, "25,000,000" in refused.text) == (413, True)
     assert "attachments" in world.api.get("/openapi.json").json()["components"]["schemas"]["NewTask"]["properties"]
+
+
+async def test_explain_gives_the_verdict_on_a_delivery(world):
+    world.configure(f'{ALLOWED}gates.rules = [{{ tool = "fs__*", where.path.under = "private", verdict = "ask" }}]')
+    asked = [
+        await in_process(world, "explain", "deliver", f'{{"path": "{path}"}}', "--json") for path in ("a", "private/a")
+    ]
+    assert [json.loads(answer.stdout)["verdict"] for answer in asked] == ["allow", "ask"]

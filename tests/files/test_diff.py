@@ -134,3 +134,16 @@ async def test_a_task_with_no_clone_says_why(world, task):
     with pytest.raises(Conflict, match='isolate = "clone"'):
         await diff(world, in_place := await world.run())
     assert in_place["branch"] is None
+
+
+async def test_line_ends_that_git_converts_are_no_change_and_a_flood_of_files_is_cut(world, task):
+    write(world.workspace, {".gitattributes": "* text eol=crlf\n"})
+    git(world.workspace, "add", ".")
+    git(world.workspace, "commit", "-qm", "Windows")
+    task = await world.run()
+    assert Path(task["workspace"], "kept").read_bytes() == b"k\r\n"
+    assert (await diff(world, task))["files"] == []
+
+    write(task["workspace"], {f"many/{number}": "" for number in range(2001)})
+    changes = await diff(world, task)
+    assert (len(changes["files"]), changes["truncated"]) == (2000, True)

@@ -43,6 +43,7 @@ def test_the_ready_units_are_those_that_the_templates_give():
 def test_the_system_units_fit_the_config_and_pass_systemds_checks(world):
     world.configure('drain_seconds = 100\n[[notify]]\nurl = "${ALERT_URL}"\n# ${IN_A_COMMENT}')
     world.write("agents.d/a.toml", 'model = "openai:gpt"\nworkspace = "/srv/50% \\"a\\" b"\nsandbox.write = ["/srv/c"]')
+    world.write("agents.d/many.toml", 'workspaces = ["/srv/many"]')
     world.write("servers.d/s.json", json.dumps({"mcpServers": {"s": {"command": "s", "env": {"T": "${S_TOKEN}"}}}}))
     inside = world.root / "root" / world.config.relative_to("/")
     inside.parent.mkdir(parents=True)
@@ -53,6 +54,7 @@ def test_the_system_units_fit_the_config_and_pass_systemds_checks(world):
     folder = world.root / "root/etc/systemd/system"
     unit = (folder / "treadle.service").read_text()
     writable = shlex.split(" ".join(setting(unit, "ReadWritePaths")))
+    assert "-/srv/many" in writable
     assert set(writable) == {'-/srv/50%% "a" b', "-/srv/c", f"-{world.workspace}", f"-{world.state}"}
     names = ["ALERT_URL", "OPENAI_API_KEY", "S_TOKEN"]
     assert setting(unit, "LoadCredential") == [f"{name}:{world.config}/credentials/{name}" for name in names]

@@ -45,7 +45,11 @@ def case_of(
     }
     text = _as_toml(recording, case, _checks(end, ran))
     worked_in_source = not (workspace or task.clone_of)
-    return text, [*_workspace_cautions(source, worked_in_source, ran), *_cautions(end, left_out)]
+    return text, [
+        *_workspace_cautions(source, worked_in_source, ran),
+        *_cautions(end, left_out),
+        *_not_carried_over(end),
+    ]
 
 
 def _tools_that_ran(recording: Recording) -> list[ToolSpec]:
@@ -125,6 +129,14 @@ def _cautions(end: State, left_out: list[str]) -> Iterator[str]:
         yield f"The task is {end.status}, not done, so the case expects none of its calls."
     if not (end.prepared and end.prepared.verify):
         yield "Nothing checks the answer yet. Add `contains` under [case.expect], or a [case.verify]."
+
+
+def _not_carried_over(end: State) -> Iterator[str]:
+    if end.task.attachments:
+        yield "A case has no attachments. Save the task's in its workspace: treadle files ID --attached --save DIR"
+    verify = end.prepared and end.prepared.verify
+    if verify and end.task.result_schema not in (None, verify.result_schema):
+        yield "The task had its request's schema as well as its agent's. The case holds only the agent's."
 
 
 def append(path: Path, case: str) -> None:

@@ -46,7 +46,7 @@ def needs_of(config: Path, found_at: Path, home: Path, given: Mapping[str, str])
     needs.variables = _variables_in(drop_ins, environ)
     needs.settings = parse(Settings, _only(base, "drain_seconds", "socket_group", "model"), main)
     for path, table in agents.items():
-        agent = parse(Agent, _only(base | table, "model", "workspace", "sandbox"), path)
+        agent = parse(Agent, _only(base | table, "model", "workspace", "workspaces", "sandbox"), path)
         needs.variables |= _key_variables(base, agent, table)
         _add_writable(needs, agent, path, config, home)
     everything = str((*agents.values(), *triggers.values(), *drop_ins))
@@ -86,7 +86,7 @@ def _variables_in(drop_ins: list[str], environ: _NotingEnvironment) -> set[str]:
 
 
 def _add_writable(needs: Needs, agent: Agent, file: Path, config: Path, home: Path) -> None:
-    for folder in filter(None, (agent.workspace, *agent.sandbox.write)):
+    for folder in filter(None, (agent.workspace, *agent.workspaces, *agent.sandbox.write)):
         if UNSET in folder:
             needs.warnings.append(f"{file} names a folder by a variable. Store its credential, and install again.")
         else:

@@ -148,6 +148,9 @@ def _workspaces(config: LiveConfig, places: Places) -> Iterator[Check]:
             isolations.setdefault(configured_path(places, agent.workspace), set()).add(agent.isolate)
     for path in sorted(isolations):
         yield _workspace(path, isolations[path])
+    listed = (each for agent in config.now.agents.values() if not agent.queue for each in agent.workspaces)
+    for path in sorted({configured_path(places, each) for each in listed}):
+        yield _workspace(path, isolations=set())  # The repositories are inside it.
 
 
 def _workspace(path: Path, isolations: set[str]) -> Check:

@@ -84,8 +84,7 @@ class Attachments:
     async def _show(self, state: State, folder: Path, files: Sequence[TaskFile]) -> tuple[list[str], list[Image]]:
         """A sub-agent is told only where they are, since most have no use for them."""
         assert state.prepared
-        window = 0 if state.task.parent else state.prepared.model.context_window
-        shown = _Shown(min(MAX_IMAGES, window // 2 // IMAGE_TOKENS), min(MAX_QUOTED_AT_ONCE, window // 4))
+        shown = _Shown(0, 0) if state.task.parent else _Shown.for_window(state.prepared.model.context_window)
         lines = [INHERITED if state.task.parent else ATTACHED]
         for file in files:
             how = await shown.add(folder / file.name, file)
@@ -101,6 +100,11 @@ class _Shown:
     room_bytes: int
     pictures: list[Image] = field(default_factory=list)
     quotes: list[str] = field(default_factory=list)
+
+    @classmethod
+    def for_window(cls, tokens: int) -> _Shown:
+        """Pictures may take half of it, though there is always room for one, and text a quarter."""
+        return cls(min(MAX_IMAGES, max(tokens // 2 // IMAGE_TOKENS, 1)), min(MAX_QUOTED_AT_ONCE, tokens // 4))
 
     async def add(self, path: Path, file: TaskFile) -> str:
         """Returns the end of the file's line in the list."""

@@ -19,6 +19,7 @@ from treadle.config.settings import Agent
 from treadle.core.budget.daily_caps import Cap
 from treadle.core.budget.price import nano, usd
 from treadle.core.gates.admission import gate
+from treadle.core.gates.delivery import DELIVER
 from treadle.core.own_tools import DELEGATE, READ_OUTPUT, REMEMBER
 from treadle.core.values import Json, ToolSpec
 from treadle.errors import NotFound, TreadleError
@@ -194,6 +195,7 @@ class Reports:
     async def _catalog(self, own: EffectiveConfig) -> list[ToolSpec]:
         tools = [*(await self._supervisor.catalog(own.scope)).tools, READ_OUTPUT]
         tools += [REMEMBER] if own.agent.memory else []
+        tools += [DELIVER] if own.agent.deliver else []
         return [*tools, DELEGATE] if own.policy.agents else tools
 
     def _verdict(self, own: EffectiveConfig, tool: ToolSpec, arguments: Json) -> Json:
