@@ -11,7 +11,7 @@ from treadle_servers.git import alternates
 from treadle_servers.git.disarming import Inspection
 from treadle_servers.git.finding import find
 from treadle_servers.paths import follow, opened_folder, under
-from treadle_servers.protection import Protected, survey
+from treadle_servers.protection import Protected, instruction_paths, survey
 from treadle_servers.reach import Reach
 from treadle_servers.safe_writes import set_aside, unlock
 
@@ -30,6 +30,7 @@ class Baseline:
     reserved: list[Path]  # Each needs a placeholder if it is missing.
     # The object stores outside that each repository may list, and under None those that any may. Format 1 has none.
     borrowed: dict[Path | None, list[Path]] | None
+    absent: tuple[Path, ...] = ()  # Instruction files that do not exist, and that commands may not make.
 
     @classmethod
     def take(cls, reach: Reach, made: Collection[Path], own_git_folder: Path | None) -> "Baseline":
@@ -39,7 +40,7 @@ class Baseline:
         hidden = [path for path in _skipped(reach) if reach.may_change(path.parent)]
         borrowed: dict[Path | None, list[Path]] = {folder: alternates.borrowed(folder, reach) for folder in present}
         borrowed[None] = alternates.borrowed(own_git_folder, reach) if own_git_folder else []
-        return cls(reach, frozenset(found), protected, [*hidden, *protected.git], borrowed)
+        return cls(reach, frozenset(found), protected, [*hidden, *protected.git], borrowed, _absent_instructions(reach))
 
     def with_what_is_protected_now(self, reach: Reach) -> "Baseline":
         """A job keeps a baseline for hours, in which the operator may name more hooks or config files."""
@@ -67,6 +68,7 @@ class Baseline:
 
         for link, text in self.protected.links.items():
             attempt(_restore_link(link, text))
+        attempt(_keep_absent(self.absent))
         present = find(self.reach.writable, _skipped(self.reach))
         inspection, new = Inspection(self.reach, present, self.protected.git), present - self.found
         # Folders before the files that lead to them, and inner ones before an outer one's hooks are moved.
@@ -91,6 +93,7 @@ class Baseline:
         reach, protected = self.reach, self.protected
         paths = {"roots": reach.writable, "readable": reach.readable, "skip": _skipped(reach)}
         paths |= {"found": tuple(self.found), "git": tuple(protected.git), "hidden": tuple(self.reserved)}
+        paths["absent"] = self.absent
         tables = (protected.links, protected.blanks, self.borrowed or {})
         return json.dumps([paths, *(list(table.items()) for table in tables)], default=str)
 
@@ -106,6 +109,7 @@ class Baseline:
             protected=Protected(list(lists["git"]), _by_path(links), _by_path(blanks)),
             reserved=list(dict.fromkeys([*lists["hidden"], *lists["git"], *lists.get("instructions", ())])),
             borrowed=_stores_by_folder(*borrowed) if borrowed else None,
+            absent=lists.get("absent", ()),
         )
 
 
@@ -125,6 +129,18 @@ def _protect_all_but_harmless(reach: Reach, present: set[Path], made: set[Path])
     protected = survey(reach, present - made)
     harmless = set(filter(Inspection(reach, present, protected.git).is_harmless, made))
     return present - harmless, protected if harmless == made else survey(reach, present - harmless)
+
+
+def _absent_instructions(reach: Reach) -> tuple[Path, ...]:
+    paths = instruction_paths(reach).paths if reach.guards_instructions else []
+    return tuple(path for path in paths if not os.path.lexists(path))
+
+
+def _keep_absent(paths: Collection[Path]) -> Iterator[Path]:
+    """A link on the way is set aside, and not what it leads to."""
+    for path in paths:
+        if (links := follow(path)[1]) or os.path.lexists(path):
+            yield set_aside(next(iter(links), path))
 
 
 def _restore_link(link: Path, text: str) -> Iterator[Path]:

@@ -23,11 +23,13 @@ from treadle_servers.safe_writes import create
 class Guard:
     """Call `enter` before a command and `leave` after it, always. Both block."""
 
-    def __init__(self, reach: Reach, owner: str | None = None) -> None:
+    def __init__(self, reach: Reach, owner: str | None = None, owns_repository: bool = False) -> None:
         self._reach = reach
+        self._given = {reach.workspace / ".git"} if owns_repository else set()
         self._made = MadeRepositories(reach.workspace, owner)
         self._workspace = _WorkspaceLock(reach.workspace)
-        self._path = self._workspace.baseline_file(digest(reach.writable, reach.readable, reach.hidden))
+        instructions = [reach.unprotected] if reach.guards_instructions else []
+        self._path = self._workspace.baseline_file(digest(reach.writable, reach.readable, reach.hidden, *instructions))
         self._baseline: Baseline | None = None
         self._held: list[int] = []  # a lock on each placeholder
 
@@ -35,7 +37,7 @@ class Guard:
         private_records_folder()
         self._workspace.tidy_if_alone()
         self._workspace.share()
-        made = self._made.recall()
+        made = self._made.recall() | self._given
         self._baseline = baseline = self._first_baseline(made, own_git_folder) or self._shared_baseline()
         for path in baseline.reserved:
             if (lock := placeholders.hold(path, baseline.protected.blanks.get(path))) is not None:

@@ -26,7 +26,7 @@ class Protected:
 
 @dataclass(frozen=True)
 class InstructionPaths:
-    """Where the workspace's instructions are. Commands may change them, since a host does not load such a change."""
+    """Where the workspace's instructions are. Under Treadle commands may change them, as it loads no such change."""
 
     paths: list[Path] = field(default_factory=list)
     exceptions: list[Path] = field(default_factory=list)  # Unprotected, inside one of the paths.
@@ -36,17 +36,23 @@ def survey(reach: Reach, found: Iterable[Path]) -> Protected:
     """What to protect, given the repositories that were `found`."""
     links = dict(reach.hidden_links)
     git = _git_controls(reach, found)
+    unprotected = reach.unprotected if reach.guards_instructions else ()
+    if reach.guards_instructions:
+        _targets(reach, _instruction_names(reach), links)
     return Protected(
         git=_targets(reach, [path for path, _ in git], links),
         blanks={follow(path)[0]: blank for path, blank in git if blank},
-        links={link: text for link, text in links.items() if reach.may_change(link)},
+        links={link: text for link, text in links.items() if reach.may_change(link) and link not in unprotected},
     )
 
 
 def instruction_paths(reach: Reach) -> InstructionPaths:
-    named = [reach.workspace / name for name in INSTRUCTIONS if reach.workspace / name not in reach.unprotected]
-    paths = [path for path in _targets(reach, named, {}) if path not in reach.unprotected]
+    paths = [path for path in _targets(reach, _instruction_names(reach), {}) if path not in reach.unprotected]
     return InstructionPaths(paths, [path for path in reach.unprotected if under(path, paths)])
+
+
+def _instruction_names(reach: Reach) -> list[Path]:
+    return [reach.workspace / name for name in INSTRUCTIONS if reach.workspace / name not in reach.unprotected]
 
 
 def _git_controls(reach: Reach, found: Iterable[Path]) -> list[repositories.Control]:

@@ -25,6 +25,7 @@ class Reach:
     hidden_links: dict[Path, str] = field(default_factory=dict)
     skills: tuple[Path, ...] = ()  # Readable, even inside a hidden folder.
     attachments: tuple[Path, ...] = ()  # The same.
+    guards_instructions: bool = False
 
     @classmethod
     def of(cls, confinement: Confinement) -> "Reach":
@@ -45,6 +46,7 @@ class Reach:
             unprotected=tuple(Path(os.path.normpath(workspace / path)) for path in confinement.unprotected),
             aliases=aliases | _links_of([*more_writable, *more_readable]),
             hidden_links=_links_of(secret),
+            guards_instructions=confinement.guards_instructions,
         )
         if confinement.attachments:
             folder = follow(Path(confinement.attachments))[0]

@@ -8,11 +8,11 @@ from pathlib import Path
 from treadle_servers.paths import opened_folder
 
 
-def create(real: Path, text: str) -> None:
+def create(real: Path, text: str, mode: int = 0o644) -> None:
     """Make a file that appears whole, since git may be reading, and never over another."""
     draft = f".{real.name}.{secrets.token_hex(4)}"
     with opened_folder(real.parent) as folder:
-        with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644, dir_fd=folder), "wb") as file:
+        with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder), "wb") as file:
             file.write(os.fsencode(text))
         try:
             os.link(draft, real.name, src_dir_fd=folder, dst_dir_fd=folder, follow_symlinks=False)

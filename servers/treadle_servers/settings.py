@@ -56,6 +56,8 @@ class Confinement(_Settings):
     attachments: str = ""  # The same, for the folder of the task's attachments.
     hosts: tuple[str, ...] = ()  # With any, commands reach these through a proxy, and `network` does not apply.
     proxy: ProxySettings = ProxySettings()
+    guards_instructions: bool = False  # Commands may not change them either, as the host would load what they wrote.
+    owns_repository: bool = False  # The workspace is a clone made for the task, which may configure it as its own.
 
     def __post_init__(self) -> None:
         if not isinstance(self.proxy, ProxySettings):  # As it comes from JSON.

@@ -8,6 +8,11 @@ from support.model_api import fail, say, use, use_all
 
 BOTH = pytest.mark.parametrize("api", ["anthropic", "openai"])
 
+USUAL_TOOLS = {
+    *("fs__read", "fs__list", "fs__search", "fs__write", "fs__edit", "http__get", "http__send"),
+    *("shell__run", "shell__output", "shell__input", "read_output", "give_up", "wait"),
+}
+
 
 @BOTH
 async def test_a_task_reads_a_file_and_answers(world, api):
@@ -19,7 +24,7 @@ async def test_a_task_reads_a_file_and_answers(world, api):
 
     assert (task["status"], task["result"], task["verified"]) == ("done", "It is heron.", None)
     assert "heron" in world.model.requests[1].results[0].text
-    assert len(world.model.requests[0].tools) == 10
+    assert set(world.model.requests[0].tools) == USUAL_TOOLS
     assert task["usage"] == {"steps": 2, "tokens": world.model.tokens, "usd": pytest.approx(world.model.usd)}
 
 
@@ -180,7 +185,8 @@ async def test_hundreds_of_tools_become_a_search_and_gates_judge_the_real_tool(w
     task = await world.run()
 
     first, second, third = world.model.requests
-    assert len(first.tools) == 12 and first.body["tools"] == third.body["tools"]
+    assert set(first.tools) == USUAL_TOOLS | {"search_tools", "call_tool"}
+    assert first.body["tools"] == third.body["tools"]
     assert second.results[0].text.startswith("stub__effect:") and third.results[0].text == "hello"
     assert (task["status"], task["reason"], world.effects) == ("waiting", "approval of stub__effect", [])
     assert (await world.decide(task))["status"] == "done" and world.effects == ["a"]

@@ -19,10 +19,13 @@ async def test_a_hook_on_the_whole_shell_always_gets_a_command_and_sees_a_jobs_o
     tables = (f'{{ when = "{w}", tool = "{t}", command = ["./log", "{n}.log"] }}' for n, (w, t) in enumerate(hooks))
     world.configure(f'gates.allow = ["shell__*"]\nhooks = [{", ".join(tables)}]')
 
+    job = None
+
     def script(request):
+        nonlocal job
         if request.step == 0:
             return use("shell__run", {"command": "head -1", "background": True})
-        job = re.search(r"job-\w+", request.prompt)[0]
+        job = job or re.search(r"job-\w+", request.results[0].text)[0]
         typing, reading = {"id": job, "text": "hi\n"}, {"id": job, "wait_seconds": 60}
         return [use("shell__input", typing), use("shell__output", reading), say("Done.")][request.step - 1]
 

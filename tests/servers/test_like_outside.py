@@ -163,6 +163,64 @@ async def test_a_subfolder_gives_away_no_untracked_file_and_no_right_to_write(sh
     )
 
 
+AROUND = f"""{CLONED}; git -c protocol.file.allow=always submodule add -q ../origin sub; git commit -qm sub; git gc -q
+    git worktree add -q ../tree; git commit -qm loose --allow-empty; git branch mine
+"""
+
+
+@pytest.mark.parametrize("folder", ["work/pkg", "tree"])
+async def test_no_credential_in_the_repository_around_a_workspace_can_be_read(sh, work, origin, folder):
+    secrets = """git remote set-url origin https://me:SECRET@example.test/r?key=SECRET
+        git remote add other ssh://git:SECRET@example.test/r; git config http.extraHeader 'Authorization: SECRET'
+        git config url.https://SECRET@example.test/.insteadOf x:; git -C sub config github.token SECRET
+        echo SECRET > .git/credentials; git config include.path more
+        git config -f .git/more user.name Included; git config -f .git/more a.b SECRET
+    """
+    assert outside(f"set -e; {AROUND}{secrets}", work)[0] == 0
+    config = (work / ".git/config").read_text()
+
+    look = f"git commit -qm new --allow-empty; git log -1 --format=%an; git remote -v; grep -rs SECRET {work}/.git"
+    finished = await sh(f"{look}; git config -l", workspace=str(work.parent / folder))
+
+    assert "SECRET" not in finished.output and finished.output.startswith("Included\n")
+    assert "https://example.test/r (fetch)" in finished.output and "ssh://git@example.test/r" in finished.output
+    assert (work / ".git/config").read_text() == config
+
+
+@pytest.mark.parametrize("folder", ["work/pkg", "tree"])
+@pytest.mark.parametrize("harm", ["rm -rf {}", "find {}/objects -type f -exec sh -c 'chmod +w $0; : > $0' {{}} ';'"])
+async def test_the_history_around_a_workspace_outlasts_its_commands(sh, work, origin, folder, harm):
+    assert outside(f"set -e; {AROUND} echo staged > lib/b; git add lib", work)[0] == 0
+    report = "git fsck; git log --all --oneline; git branch; git status -s; git -C sub log; git -C ../tree status"
+    before = outside(report, work)
+
+    await sh(harm.format(work / ".git"), workspace=str(work.parent / folder))
+
+    assert outside(report, work) == before
+
+
+async def test_a_clone_made_for_the_task_is_its_own_to_configure_but_keeps_no_hook(sh, work, origin):
+    outside(CLONED, work)
+    command = "git remote add up ../origin && git checkout -qt origin/feat && echo x > .git/hooks/pre-commit"
+    finished = await sh(command, owns_repository=True)
+    assert finished.exit_code == 0 and not (work / ".git/hooks/pre-commit").exists()
+    assert outside("git remote; git status -sb", work)[1].split() == ["origin", "up", "##", "feat...origin/feat"]
+
+
+async def test_for_a_host_that_checks_nothing_commands_cannot_change_or_make_instructions(sh, work):
+    (work / "real").write_text("mine")
+    (work / "AGENTS.md").symlink_to("real")
+    guarded = {"guards_instructions": True, "unprotected": (".codex/skills",)}
+
+    assert "guard on instruction files: real" in (await sh("echo x > real", **guarded)).output
+    made = "mkdir -p d/skills .codex/skills; ln -s d .claude; rm AGENTS.md; echo x | tee AGENTS.md CLAUDE.md"
+    assert "[Undone by the sandbox's guard on instruction files" in (await sh(made, **guarded)).output
+
+    assert (work / "AGENTS.md").read_text() == "mine"
+    left = sorted(path.name for path in work.iterdir() if ".refused-" not in path.name)
+    assert left == [".codex", "AGENTS.md", "d", "real"]
+
+
 async def test_a_repository_above_is_not_shown_if_it_is_home_or_holds_private_files(sh, work, origin, monkeypatch):
     outside(CLONED, work)
     private = await sh("git log", workspace=str(work / "pkg"), hidden=(str(work / "lib"),))

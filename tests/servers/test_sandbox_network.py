@@ -1,15 +1,19 @@
 """Ordinary programs in a real sandbox that has named hosts."""
 
+import os
 import shutil
 import sys
+from functools import partial
 from pathlib import Path
 
+import psutil
 import pytest
 
 from support.programs import need
 from support.remote_host import ADDRESS, BEARER, TOKEN, RemoteHost, trusted_authority
 from treadle_servers import sandbox
-from treadle_servers.settings import ProxySettings
+from treadle_servers.sandbox import foreground
+from treadle_servers.settings import Confinement, ProxySettings
 
 
 @pytest.fixture
@@ -53,3 +57,23 @@ async def test_hosts_are_reached_where_commands_cannot_share_namespaces(sh, site
     assert f"[Could not connect to {public.host}" in finished.output
     assert '"Authorization": "[redacted]' in finished.output
     assert f"[The sandbox refused {other.host}" in finished.output
+
+
+async def test_a_proxy_that_dies_is_replaced_and_the_model_is_told_once(sh, sites, work, until):
+    private, _, _, settings = sites
+
+    def proxies():
+        children = psutil.process_iter(["ppid", "cmdline"])
+        ours = (each for each in children if each.info["ppid"] == os.getpid())
+        return [each for each in ours if "treadle_servers.sandbox.network" in (each.info["cmdline"] or ())]
+
+    async with sandbox.open_sandbox(Confinement(str(work), **settings)) as box:
+        fetch = partial(foreground.run, box, f"curl -fsS {private.url}/echo", 60, {})
+        assert (await fetch()).exit_code == 0
+        (first,) = proxies()
+        first.kill()
+        await until(lambda: proxies() not in ([], [first]))
+        assert '"Authorization": "[redacted]' in (await fetch()).output
+        assert ["was started again" in note for note in await box.take_notes()] == [True]
+        assert await box.take_notes() == []
+    assert not proxies()

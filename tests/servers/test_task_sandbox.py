@@ -1,6 +1,7 @@
 """One sandbox for each task, through the shell's tools."""
 
 import re
+import signal
 import sys
 from contextlib import asynccontextmanager
 
@@ -187,6 +188,47 @@ async def test_each_command_is_kept_from_a_protected_file_that_the_operator_has_
         git("config", "user.name", "Renamed")
         await one.run("echo '[alias] x = !x' >> .git/config")
     assert "alias" not in (work / ".git/config").read_text()
+
+
+@pytest.mark.parametrize("kind", ["shared", "separate"])
+async def test_a_job_is_stopped_when_the_operator_replaces_gits_config(tasks, work, git, monkeypatch, kind):
+    if kind == "separate":
+        monkeypatch.setattr(sandbox, "sharing_problem", lambda: "not here")
+    git("config", "alias.mine", "status")
+    async with tasks() as (one, _):
+        idle = await one.start("echo up; sleep 300")
+        await one.read_until(idle, "up")
+        git("config", "user.name", "Renamed")
+        assert "someone replaced .git/config" in await one.call("output", id=idle, wait_seconds=60)
+        assert not list(work.glob(".git/*.refused-*"))
+
+        eager = await one.start("echo up; until echo '[alias] x = !x' >> .git/config; do sleep 0.01; done 2> /dev/null")
+        await one.read_until(eager, "up")
+        git("config", "user.email", "new@example.test")
+        await one.call("output", id=eager, wait_seconds=60)
+    settings = git("config", "--local", "-l").split()
+    assert {"alias.mine=status", "user.name=Renamed", "user.email=new@example.test"} < set(settings)
+    assert "alias.x=!x" not in settings
+
+
+async def test_ctrl_c_works_even_if_the_server_was_started_with_it_ignored(tasks):
+    before = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        async with tasks() as (one, _):
+            assert "survived" not in await one.run("sh -c 'kill -INT $$; echo survived'")
+    finally:
+        signal.signal(signal.SIGINT, before)
+
+
+async def test_a_server_with_no_sandbox_open_does_not_wake(tasks, monkeypatch):
+    monkeypatch.setattr(sessions, "LEASE_SECONDS", 0.01)
+    looks = []
+    monkeypatch.setattr(sessions.Sessions, "_abandoned", lambda _: looks.append(1) or [])
+    async with tasks() as (one, _):
+        await anyio.sleep(0.05)
+        assert not looks
+        await one.run("sleep 0.05")
+        assert looks
 
 
 async def test_a_link_left_in_home_cannot_lead_a_later_mount_astray(tasks, work):

@@ -25,7 +25,7 @@ def builtin_servers(settings: Settings, agents: Sequence[Agent], confinement: Co
     without_proxy = replace(confinement, proxy=ProxySettings())  # It holds secrets.
     return (
         _built_in("fs", _for_writers(("fs__write", "fs__edit"), agents, without_proxy)),
-        _built_in("shell", _for_writers(("shell__run",), agents, confinement)),
+        _built_in("shell", _for_writers(("shell__run",), agents, confinement), "--host-checks-instructions"),
         _built_in("http", _http_access(settings, agents[0])),
     )
 
@@ -58,12 +58,12 @@ def _paths_in_rules(gates: Gates, tools: Sequence[str]) -> Iterator[str]:
             yield from (value for value in values if isinstance(value, str))
 
 
-def _built_in(name: str, settings: Confinement | HttpAccess) -> ServerEntry:
+def _built_in(name: str, settings: Confinement | HttpAccess, *flags: str) -> ServerEntry:
     git = {variable: os.environ[variable] for variable in LOCATION_VARIABLES if variable in os.environ}
     return ServerEntry(
         name=name,
         command=sys.executable,
-        args=("-P", "-m", f"treadle_servers.{name}"),
+        args=("-P", "-m", f"treadle_servers.{name}", *flags),
         env={SETTINGS_VARIABLE: settings.to_json(), **git},
         cwd="/",
         call_timeout_seconds=BUILT_IN_TIMEOUTS[name],

@@ -179,6 +179,7 @@ def _confinement(root: Agent, own: Agent, places: Places, workspace: str) -> Con
         skills=str(places.config / "skills"),
         scratch_mb=root.sandbox.scratch_mb,
         env=root.sandbox.env,
+        owns_repository=Path(workspace).parent == places.clones,
     )
 
 

@@ -18,7 +18,7 @@ CONFIGS = ("config", "config.worktree")
 _OWN_CONTROLS = (*CONFIGS, "hooks", "commondir")
 
 # What init, clone, remote, push -u, submodule and their like write. None of it names a program.
-_HARMLESS_KEY = re.compile(
+HARMLESS_KEY = re.compile(
     r"""core\.(repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|symlinks|precomposeunicode
             |autocrlf|safecrlf|eol|quotepath|sparsecheckout|sparsecheckoutcone)
         | extensions\.(objectformat|refstorage|worktreeconfig|relativeworktrees) | index\.sparse
@@ -28,7 +28,7 @@ _HARMLESS_KEY = re.compile(
         | branch\.[^\n"\\=]+\.(merge|remote|pushremote|rebase) | remote\.pushdefault
         | remote\.[\w.-]+\.(url|pushurl|fetch|push|tagopt|mirror|prune|promisor|partialclonefilter)
         | submodule\.active | submodule\.[\w./-]+\.(url|active|branch)
-        | lfs\.repositoryformatversion""".replace("(?==false$)", ""),
+        | lfs\.repositoryformatversion""",
     re.VERBOSE,
 )
 _HARMLESS_VALUE = re.compile(r"(?!.*::)[^\n]*")  # In a URL, NAME:: runs a helper.
@@ -101,9 +101,7 @@ class Inspection:
     def _is_harmless_setting(self, config: Path, key: str, value: str) -> bool:
         if key == "core.worktree":
             return self._is_own_work_tree(config.parent, value)
-        if key in ("commit.gpgsign", "tag.gpgsign"):
-            return value == "false"
-        return bool(_HARMLESS_KEY.fullmatch(key) and _HARMLESS_VALUE.fullmatch(value))
+        return is_harmless_setting(key, value)
 
     def _is_own_work_tree(self, folder: Path, named: str) -> bool:
         """As a submodule's is. Any other would have a later checkout write wherever the command chose."""
@@ -112,6 +110,12 @@ class Inspection:
             return False
         back = repositories.git_folder(tree / ".git")
         return back is not None and follow(back)[0] == folder
+
+
+def is_harmless_setting(key: str, value: str) -> bool:
+    if key in ("commit.gpgsign", "tag.gpgsign"):
+        return value == "false"
+    return bool(HARMLESS_KEY.fullmatch(key) and _HARMLESS_VALUE.fullmatch(value))
 
 
 def _settings(config: Path) -> Settings | None:

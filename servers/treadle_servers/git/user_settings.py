@@ -10,7 +10,7 @@ from treadle_servers.paths import follow, read_small
 from treadle_servers.reach import Reach
 
 # Not the rest, which may hold credentials, or name programs and files that are not in the sandbox.
-_CARRIED = re.compile(
+CARRIED = re.compile(
     r"""user\.(name|email) | (author|committer)\.(name|email) | init\.defaultbranch
         | core\.(autocrlf|safecrlf|eol|filemode|symlinks|ignorecase|whitespace|quotepath|commentchar)
         | pull\.(rebase|ff) | push\.(default|autosetupremote|followtags) | fetch\.(prune|prunetags)
@@ -35,7 +35,7 @@ def user_settings(reach: Reach) -> UserSettings:
     found: dict[str, str] = {}
     for path in config.global_configs():
         found.update(_settings_in(path, reach.workspace))
-    carried = {key: value for key, value in found.items() if _CARRIED.fullmatch(key)}
+    carried = {key: value for key, value in found.items() if CARRIED.fullmatch(key)}
     return UserSettings(
         DEFAULT_AUTHOR | carried,
         ignore=_contents(found.get("core.excludesfile"), "ignore", reach),

@@ -16,7 +16,7 @@ from treadle_servers.sandbox.arguments import scratch_bytes
 from treadle_servers.sandbox.availability import problem
 from treadle_servers.sandbox.bubblewrap import Bubblewrap, Separate, wrap
 from treadle_servers.sandbox.interface import Sandbox
-from treadle_servers.sandbox.launch import CannotRun
+from treadle_servers.sandbox.launch import CannotRun, stop_passing_on_ignored_signals
 from treadle_servers.sandbox.namespaces import hold, sharing_problem
 from treadle_servers.sandbox.network.gateway import open_gateway
 from treadle_servers.sandbox.unconfined import Unconfined
@@ -30,6 +30,7 @@ async def open_sandbox(confinement: Confinement, task_id: str | None = None) -> 
     """A new sandbox of the kind that the settings call for, until the block ends. Raises CannotRun or OSError."""
     if not Path(confinement.workspace).is_dir():
         raise CannotRun(f"the workspace {confinement.workspace} is not a folder. Create it.")
+    stop_passing_on_ignored_signals()
     trouble = await anyio.to_thread.run_sync(problem) if confinement.sandbox else None
     if trouble and not confinement.approved_unsandboxed:
         raise CannotRun(trouble)

@@ -29,6 +29,7 @@ from treadle_servers.sandbox.scratch import SharedFolders
 from treadle_servers.sandbox.view import GuardedView, unguarded_layout
 from treadle_servers.settings import SETTINGS_VARIABLE, Confinement
 
+WATCH_SECONDS = 0.25  # between looks at whether a command still has the mounts that protect files from it
 INSIDE = {"TMPDIR": "/tmp"}
 _WRITE_FILES = 'while [ "$1" != -- ]; do printf %s "$2" > "$1"; shift 2; done; shift; exec "$@"'
 
@@ -72,7 +73,7 @@ class Bubblewrap:
         before = [*self._holder.entering(), program(), *OWN]
         prepared = replace(layout, mounts=arranged.mounts)
         if self._gateway:
-            prepared = self._gateway.equip(prepared)
+            prepared = await self._gateway.equip(prepared)
         command.process, info = await _spawn(stack, self._confinement, launch, prepared, before, launch.argv)
         if namespace := info.get("mnt-namespace"):
             self._members.add(command, namespace)
@@ -142,11 +143,24 @@ class _Command:
         self._view, self._notes, self._members = view, notes, members
 
     async def wait(self) -> int:
-        return await self.process.wait()
+        while True:
+            with anyio.move_on_after(WATCH_SECONDS):
+                return await self.process.wait()
+            await self._stop_if_unprotected()
 
     async def processes(self) -> list[str]:
         """One that is all alone takes its processes with it."""
-        return await self._members.names(self) if self._members else []
+        names = await self._members.names(self) if self._members else []
+        if names:
+            await self._stop_if_unprotected()
+        return names
+
+    async def _stop_if_unprotected(self) -> None:
+        if note := self._view.why_to_stop():
+            _add(self._notes, note)
+            if self._members:
+                await self._members.end(self, grace_seconds=0)
+            self.process.kill()
 
     async def check(self) -> None:
         _add(self._notes, await anyio.to_thread.run_sync(self._view.check))
@@ -217,7 +231,7 @@ async def _spawn_behind(
     stack.callback(os.close, held)
     stack.callback(os.close, release)
     before = [*before, "--block-fd", str(held)]
-    process, info = await _spawn(stack, confinement, launch, gateway.equip(layout), before, argv, [held])
+    process, info = await _spawn(stack, confinement, launch, await gateway.equip(layout), before, argv, [held])
     if info:
         await gateway.attach(info["child-pid"])
     os.write(release, b"go")

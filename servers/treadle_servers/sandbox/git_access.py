@@ -12,11 +12,10 @@ from treadle_servers.git.user_settings import user_settings
 from treadle_servers.paths import under
 from treadle_servers.placeholders import is_placeholder
 from treadle_servers.reach import Reach
-from treadle_servers.records import digest, private_records_folder
-from treadle_servers.safe_writes import create
-from treadle_servers.sandbox import tracked_copy
+from treadle_servers.sandbox import lent_repository, tracked_copy
 from treadle_servers.sandbox.layout import FILES, Kind, Layout, Mount
 from treadle_servers.sandbox.mounts import PROGRAMS
+from treadle_servers.sandbox.stored_files import stored_file
 from treadle_servers.sandbox.tracked_copy import Listing, NoCopy
 
 GIT_CONFIG, GIT_IGNORE, GIT_ATTRIBUTES = FILES / "gitconfig", FILES / "gitignore", FILES / "gitattributes"
@@ -30,16 +29,18 @@ class GitAccess:
     outside: Listing | None = None  # For a subfolder: the tracked files around it.
     copy: Path | None = None  # of those, unless the real ones are in sight
     refusal: str = ""  # Why git cannot work here, for the model.
+    is_lent: bool = False  # The git folder is shown only so that git works, and not because the operator granted it.
 
     @classmethod
     def of(cls, reach: Reach) -> "GitAccess":
         if (checkout := checkout_of(reach)) is None:
             return cls(reach)
-        widened = reach if under(checkout.common, reach.readable) else reach.with_writable(checkout.common)
+        is_lent = not under(checkout.common, reach.readable)
+        widened = reach.with_writable(checkout.common) if is_lent else reach
         if checkout.top == reach.workspace or under(checkout.top, reach.writable):
-            return cls(widened, checkout)
+            return cls(widened, checkout, is_lent=is_lent)
         try:
-            return cls._of_subfolder(widened, checkout)
+            return replace(cls._of_subfolder(widened, checkout), is_lent=is_lent)
         except NoCopy as reason:
             refusal = (
                 f"The workspace is inside the repository {checkout.top}, which the sandbox does not show: {reason}. "
@@ -66,7 +67,10 @@ class GitAccess:
                 return tracked_copy.listing(self.checkout, self.reach.workspace, self.reach.hidden) != self.outside
         return False
 
-    def added_to(self, layout: Layout) -> Layout:
+    def added_to(self, layout: Layout, repositories: Iterable[Path]) -> Layout:
+        if self.checkout and self.is_lent:
+            mounts = lent_repository.narrowed(layout.mounts, self.checkout, self.reach, repositories)
+            layout = replace(layout, mounts=mounts)
         if not (self.checkout and self.outside):
             return layout
         env = layout.env | {"GIT_DISCOVERY_ACROSS_FILESYSTEM": "1"}  # The workspace is a mount of its own.
@@ -97,7 +101,7 @@ def with_user_settings(layout: Layout, reach: Reach, protected: Sequence[Path]) 
         NO_TRACKING.name: config.render([("branch.autoSetupMerge", "false")]),
     }
     contents = {GIT_IGNORE: ignore, GIT_ATTRIBUTES: user.attributes}
-    mounts = [Mount(path, Kind.READ, str(_stored(data))) for path, data in contents.items() if data.strip()]
+    mounts = [Mount(path, Kind.READ, str(stored_file(data))) for path, data in contents.items() if data.strip()]
     return replace(
         layout,
         mounts=[*layout.mounts, *mounts],
@@ -130,12 +134,3 @@ def _patterns(placeholders: Iterable[Path]) -> str:
         if top and ".git" not in path.relative_to(top).parts:
             lines.append(f"/{_literal(path.relative_to(top))}\n")
     return "".join(lines)
-
-
-def _stored(data: bytes) -> Path:
-    """A file with these contents, which may be too long to pass as an argument."""
-    path = private_records_folder().resolve() / f"file.{digest(data)}"
-    if not path.exists():
-        with suppress(FileExistsError):
-            create(path, data.decode(errors="surrogateescape"))
-    return path

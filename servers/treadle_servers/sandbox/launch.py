@@ -1,7 +1,9 @@
 """A command as the shell is given it, with variables that keep programs from waiting for a person."""
 
 import shutil
+import signal
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from subprocess import DEVNULL
 
@@ -34,6 +36,14 @@ _RUN_AS_JOB = f'{{ true <> /dev/stdin; }} 2> /dev/null; {_RUN}; set -- $?; wait;
 
 class CannotRun(Exception):
     """Nothing was started. The message gives the cause and the remedy."""
+
+
+def stop_passing_on_ignored_signals() -> None:
+    """Under `nohup` or `&` we ignore these, and so would every command. One that we catch is reset for them."""
+    for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            with suppress(ValueError):  # Only the main thread may.
+                signal.signal(number, lambda *_: None)
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,10 @@ GIT_GUARD = (
 )
 TRACKED_HOOKS = " If git could not update a tracked hook, its old version shows as your change: do not commit that."
 PRIVATE = "[Refused by the sandbox: {names} is private to the operator, and cannot be read, changed or moved.]"
+INSTRUCTIONS = (
+    "[Refused by the sandbox's guard on instruction files: {names}. They instruct later agents. The operator can allow "
+    "one with --unprotect. If git stopped halfway, check `git status`, and do not commit the old version.]"
+)
 SKILLS = "[Refused by the sandbox: the skills in {names} are read-only. Have a script write in the workspace or /tmp.]"
 ATTACHED = "[Refused by the sandbox: attachments are read-only. Copy one to the workspace or /tmp to change it.]"
 READ_ONLY = (
@@ -32,7 +36,7 @@ READ_ONLY = (
 )
 
 
-def explain(output: str, reach: Reach, protected: Protected) -> str:
+def explain(output: str, reach: Reach, protected: Protected, instructions: Iterable[Path] = ()) -> str:
     """A note for a command's result, or nothing if no guard seems to have refused."""
     refusals = "\n".join(filter(_is_refusal, output[-20_000:].splitlines()))
     if not refusals:
@@ -41,6 +45,8 @@ def explain(output: str, reach: Reach, protected: Protected) -> str:
         return SKILLS.format(names=listed(skills, reach))
     if _mentioned(reach.attachments, refusals, reach):
         return ATTACHED
+    if guides := _mentioned(instructions, refusals, reach):
+        return INSTRUCTIONS.format(names=listed(guides, reach))
     if git := _mentioned(protected.git, refusals, reach):
         in_work_tree = any(".git" not in path.parts for path in git)
         return GIT_GUARD.format(names=listed(git, reach), more=TRACKED_HOOKS if in_work_tree else "")

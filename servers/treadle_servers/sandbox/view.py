@@ -1,23 +1,37 @@
 """One command's view of the files: laid out before it starts, and checked when it has ended."""
 
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from treadle_servers import virtualenv
 from treadle_servers.git.finding import find_once
+from treadle_servers.git.history import KeptHistory
+from treadle_servers.git.repositories import BLANK_CONFIG
 from treadle_servers.guard import Guard
-from treadle_servers.protection import InstructionPaths, Protected, instruction_paths, survey
+from treadle_servers.paths import under
+from treadle_servers.protection import INSTRUCTIONS, InstructionPaths, Protected, instruction_paths, survey
 from treadle_servers.reach import Reach
 from treadle_servers.sandbox import mounts, refusals
 from treadle_servers.sandbox.git_access import GitAccess, with_user_settings
-from treadle_servers.sandbox.layout import Layout
+from treadle_servers.sandbox.layout import Kind, Layout, Mount
+from treadle_servers.sandbox.mount_watch import MountWatch
 from treadle_servers.settings import Confinement
 
 UNDONE = (
     "[Undone by the sandbox's guard on git's hooks and config, which decide what git runs and reads outside the "
     "sandbox: {names}. Each was renamed to NAME.refused-…, and a config file keeps its settings that name no program.]"
 )
+UNDONE_INSTRUCTIONS = (
+    "[Undone by the sandbox's guard on instruction files, which instruct later agents: {names}. Each was renamed to "
+    "NAME.refused-…. The operator can allow one with --unprotect.]"
+)
+STOPPED = (
+    "[Stopped by the sandbox: someone replaced {names} from outside, so it could no longer be protected from this "
+    "command. See what the command had done, and start it again.]"
+)
+RESTORED = "[Undone by the sandbox: files were removed from {folder}, whose history is not only this workspace's.]"
 CHANGED_OUTSIDE = (
     "[Git now has other versions of files outside the workspace, and the sandbox does not let it write those files. "
     "Go back to the earlier commit, or say in your answer that they need `git restore`.]"
@@ -28,6 +42,9 @@ CHANGED_OUTSIDE = (
 class _Entered:
     git: GitAccess
     protected: Protected
+    instructions: InstructionPaths  # those that are read-only
+    watch: MountWatch
+    history: KeptHistory | None
 
 
 class GuardedView:
@@ -43,15 +60,25 @@ class GuardedView:
 
     def enter(self, env: Mapping[str, str]) -> Layout:
         git = GitAccess.of(Reach.of(self._confinement))
-        self._guard = Guard(git.reach, self._owner)
+        self._guard = Guard(git.reach, self._owner, self._confinement.owns_repository)
         baseline = self._guard.enter(git.checkout.common if git.checkout else None)
-        self._entered = _Entered(git, baseline.protected)
+        instructions = instruction_paths(git.reach) if git.reach.guards_instructions else InstructionPaths()
         venv = virtualenv.needs(git.reach)
-        layout = git.added_to(_layout(git.reach, baseline.protected, venv, baseline.shown_stores, InstructionPaths()))
+        layout = _layout(git.reach, baseline.protected, venv, baseline.shown_stores, instructions)
+        history = KeptHistory(git.checkout.common) if git.checkout and git.is_lent else None
+        watch = _watch(layout, git.reach, baseline.protected)
+        self._entered = _Entered(git, baseline.protected, instructions, watch, history)
+        layout = git.added_to(layout, baseline.found)
         if not venv.active:
             return layout
         activated = {"VIRTUAL_ENV": str(venv.active), "PATH": f"{venv.active}/bin:{env['PATH']}"}
         return replace(layout, env=layout.env | activated)
+
+    def why_to_stop(self) -> str:
+        """A note for the model if the command has lost a mount, or nothing. It is quick."""
+        if self._entered and (replaced := self._entered.watch.replaced()):
+            return STOPPED.format(names=refusals.listed(replaced, self._entered.git.reach))
+        return ""
 
     def check(self) -> str:
         """Undo what a command that still runs may not do. Returns a note for the model, or nothing."""
@@ -59,7 +86,12 @@ class GuardedView:
 
     def leave(self) -> str:
         """Like `check`, once the command has ended."""
-        notes = [self._note_on(self._guard.leave)] if self._guard else []
+        notes = []
+        if self._entered:
+            with closing(self._entered.watch) as watch:
+                notes += [_restore_history(self._entered), self._note_on(watch.undo)]
+        if self._guard:
+            notes.append(self._note_on(self._guard.leave))
         if self._entered and self._entered.git.changed_outside():
             notes.append(CHANGED_OUTSIDE)
         return "\n".join(filter(None, notes))
@@ -71,16 +103,45 @@ class GuardedView:
         git = self._entered.git
         if git.refusal and "not a git repository" in output.lower():
             return f"[{git.refusal}]"
-        return refusals.explain(output, git.reach, self._entered.protected)
+        return refusals.explain(output, git.reach, self._entered.protected, self._entered.instructions.paths)
 
     def _note_on(self, undo: Callable[[], list[Path]]) -> str:
         try:
             undone = undo()
         except OSError as error:
             return f"[The workspace could not be checked afterwards, and will be before the next command: {error}]"
-        if not (undone and self._entered):
-            return ""
-        return UNDONE.format(names=refusals.listed(undone, self._entered.git.reach, most=20))
+        return _what_was_undone(undone, self._entered) if self._entered else ""
+
+
+def _what_was_undone(undone: list[Path], entered: _Entered) -> str:
+    reach = entered.git.reach
+    guides = [*entered.instructions.paths, *(reach.workspace / name for name in INSTRUCTIONS)]
+    groups: dict[str, list[Path]] = {}
+    for path in undone:
+        is_guide = any(under(guide, [path]) for guide in guides)
+        groups.setdefault(UNDONE_INSTRUCTIONS if is_guide else UNDONE, []).append(path)
+    return "\n".join(note.format(names=refusals.listed(paths, reach, most=20)) for note, paths in groups.items())
+
+
+def _restore_history(entered: _Entered) -> str:
+    if not (entered.history and entered.git.checkout):
+        return ""
+    try:
+        return RESTORED.format(folder=entered.git.checkout.common) if entered.history.restore() else ""
+    except OSError as error:
+        return f"[The repository around the workspace is damaged, and could not be put back: {error}]"
+
+
+def _watch(layout: Layout, reach: Reach, protected: Protected) -> MountWatch:
+    """On the mounts that keep a command from part of a folder that it was given."""
+    guarded = [mount.path for mount in layout.mounts if _is_guard(mount, reach)]
+    return MountWatch(guarded, [path for path in guarded if protected.blanks.get(path) == BLANK_CONFIG])
+
+
+def _is_guard(mount: Mount, reach: Reach) -> bool:
+    if mount.kind == Kind.MASK:
+        return under(mount.path, reach.readable)
+    return mount.kind == Kind.READ and under(mount.path, reach.writable)
 
 
 def unguarded_layout(confinement: Confinement) -> Layout:

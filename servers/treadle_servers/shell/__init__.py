@@ -19,9 +19,15 @@ def main() -> None:
         "--host", action="append", default=[], help="let commands reach this host, and no unnamed one; repeatable"
     )
     parser.add_argument("--no-sandbox", action="store_true", help="run commands with all of this user's rights")
+    parser.add_argument(
+        "--host-checks-instructions",
+        action="store_true",
+        help="let commands change AGENTS.md, CLAUDE.md and skills, as git may need to",
+    )
     flags = parser.parse_args()
     endpoint, base = options.endpoint(parser, flags), options.confinement(parser, flags)
     confinement = replace(base, network=base.network or flags.network, sandbox=base.sandbox and not flags.no_sandbox)
+    confinement = replace(confinement, guards_instructions=not flags.host_checks_instructions)
     confinement = _with_hosts(parser, confinement, flags.host)
     if confinement.sandbox and sandbox.problem():
         print(sandbox.problem(), "For treadle-shell on its own, that is --no-sandbox.", file=sys.stderr)

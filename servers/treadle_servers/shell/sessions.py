@@ -29,12 +29,16 @@ class Sessions:
         self._confinement = confinement
         self._sessions: dict[str | None, Session] = {}
         self._opening: WeakValueDictionary[str | None, anyio.Lock] = WeakValueDictionary()
+        self._opened = anyio.Event()
 
     async def run(self, *, task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED) -> None:
         """Own the sandboxes, and end those whose host has gone quiet. Cancelling this ends them all."""
         async with anyio.create_task_group() as self._tasks:
             task_status.started()
             while True:
+                if self._sessions.keys() <= {None}:  # Nothing has a lease, so an idle server never wakes.
+                    self._opened = anyio.Event()
+                    await self._opened.wait()
                 await anyio.sleep(LEASE_SECONDS / 10)
                 self._tasks.start_soon(self.close, self._abandoned())
 
@@ -55,6 +59,7 @@ class Sessions:
                 await self._close(caller.task_id)
                 await self._tasks.start(session.live, self._confinement, caller.task_id)
                 self._sessions[caller.task_id] = session
+                self._opened.set()
             return session
 
     def keep(self, tasks: Iterable[str]) -> None:

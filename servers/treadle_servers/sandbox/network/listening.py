@@ -46,6 +46,7 @@ def _hand_over_listener(network: Path, parent: socket.socket) -> None:
         _enter(descriptor, _CLONE_NEWNET)
         listener = socket.socket()
         listener.setsockopt(socket.IPPROTO_IP, _IP_FREEBIND, 1)
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)  # A proxy that died leaves connections behind.
         listener.bind(PROXY_ADDRESS)
         listener.listen(1024)
         socket.send_fds(parent, [b"listening"], [listener.fileno()])

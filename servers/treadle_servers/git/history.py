@@ -1,0 +1,132 @@
+"""Putting back the history of a repository that a task may commit to, but that is not its own.
+
+Git must add files among the loose objects and refs, so no mount can keep those that are there from being removed. A
+copy is kept instead. Packs, which hold nearly all of a large repository, are mounted read-only and need none.
+"""
+
+import filecmp
+import os
+import secrets
+import shutil
+import stat
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from treadle_servers.paths import follow, open_file, opened_folder
+from treadle_servers.records import digest, private_records_folder
+from treadle_servers.safe_writes import unlock
+
+MAX_FILES = 50_000  # Git packs its loose objects at about 7,000.
+MAX_FILE_BYTES = 100_000_000
+KEEP_SECONDS = 86_400  # after a copy's last use
+_LANDMARKS = ("HEAD", "packed-refs", "refs/heads", "reftable")  # Git never removes one of these.
+_STATE = ("HEAD", "index", "packed-refs", "shallow", "refs", "reftable", "logs", "info", "worktrees")
+
+Stamp = tuple[int, int, int]
+
+
+class KeptHistory:
+    """Make one before a command, and call `restore` after it. Both block."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._copy = folder, _copy_folder(folder)
+        self._landmarks = [name for name in _LANDMARKS if (folder / name).exists()]
+        self._objects = self._keep([f"objects/{number:02x}" for number in range(256)], can_change=False)
+        self._state = self._keep(list(_STATE), can_change=True)
+
+    def restore(self) -> bool:
+        """Whether the git folder had been broken. Git's own changes, even deleting a branch, are left alone."""
+        is_damaged = not all((self._folder / name).exists() for name in self._landmarks)
+        lost = [name for name, stamp in self._objects.items() if self._differs(name, stamp)]
+        if is_damaged:
+            lost += [name for name in self._state if not os.path.lexists(self._folder / name)]
+        for name in lost:  # Objects that `git gc` has packed come back too, which does no harm.
+            self._put_back(name)
+        return is_damaged
+
+    def _keep(self, names: list[str], can_change: bool) -> dict[str, Stamp]:
+        kept: dict[str, Stamp] = {}
+        for name, status in _files(self._folder, names):
+            if len(kept) == MAX_FILES:
+                break
+            with suppress(FileNotFoundError):  # Git has just removed it.
+                if not _is_copy_of(f"{self._copy}/{name}", status, can_change):
+                    self._take_copy(name, status)
+                kept[name] = _stamp(status)
+        return kept
+
+    def _take_copy(self, name: str, status: os.stat_result) -> None:
+        _make_way(self._copy / name)
+        draft = self._copy / secrets.token_hex(8)
+        with open_file(self._folder / name) as source, draft.open("wb") as target:
+            shutil.copyfileobj(source, target)
+        os.utime(draft, ns=(status.st_mtime_ns, status.st_mtime_ns))
+        draft.replace(self._copy / name)
+
+    def _differs(self, name: str, before: Stamp) -> bool:
+        path = f"{self._folder}/{name}"
+        with suppress(OSError):
+            return _stamp(os.lstat(path)) != before and not filecmp.cmp(path, self._copy / name, shallow=False)
+        return True
+
+    def _put_back(self, name: str) -> None:
+        """Through no link, since a job may still be at work there."""
+        path, draft = self._folder / name, f"tmp_{secrets.token_hex(8)}"
+        with opened_folder(path.parent, create=True) as folder:
+            unlock(path.parent)
+            descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644, dir_fd=folder)
+            with os.fdopen(descriptor, "wb") as target, (self._copy / name).open("rb") as source:
+                shutil.copyfileobj(source, target)
+            os.rename(draft, path.name, src_dir_fd=folder, dst_dir_fd=folder)
+
+
+def _copy_folder(folder: Path) -> Path:
+    copies = private_records_folder() / "histories"
+    copy = copies / digest(folder, folder.stat().st_ino)
+    copy.mkdir(parents=True, exist_ok=True)
+    os.utime(copy)
+    for other in copies.iterdir():
+        with suppress(OSError):
+            if other.stat().st_mtime < time.time() - KEEP_SECONDS:
+                shutil.rmtree(other)
+    return copy
+
+
+def _make_way(copy: Path) -> None:
+    """The branch `a` may have given way to `a/b`, or the other way round."""
+    if copy.is_dir():
+        shutil.rmtree(copy)
+    for parent in filter(Path.is_file, copy.parents):
+        parent.unlink()
+    copy.parent.mkdir(parents=True, exist_ok=True)
+
+
+def _files(top: Path, names: list[str]) -> Iterator[tuple[str, os.stat_result]]:
+    """The plain files at or under these names."""
+    pending = [name for name in names if os.path.lexists(f"{top}/{name}") and not follow(top / name)[1]]
+    while pending:
+        name = pending.pop()
+        with suppress(OSError):
+            status = os.lstat(f"{top}/{name}")
+            if stat.S_ISDIR(status.st_mode):
+                pending += [f"{name}/{entry}" for entry in os.listdir(f"{top}/{name}")]  # noqa: PTH208 - quicker
+            elif stat.S_ISREG(status.st_mode) and status.st_size <= MAX_FILE_BYTES and not _is_passing(name):
+                yield name, status
+
+
+def _is_passing(name: str) -> bool:
+    """Git's locks and drafts."""
+    return name.endswith(".lock") or "/tmp_" in name
+
+
+def _is_copy_of(copy: str, status: os.stat_result, can_change: bool) -> bool:
+    with suppress(OSError):
+        kept = os.lstat(copy)
+        return kept.st_size == status.st_size and (not can_change or kept.st_mtime_ns == status.st_mtime_ns)
+    return False
+
+
+def _stamp(status: os.stat_result) -> Stamp:
+    return status.st_ino, status.st_size, status.st_ctime_ns
