@@ -16,11 +16,11 @@ LIBRARIES = ("anyio._backends._asyncio", "jsonschema", "mcp.server.lowlevel", "m
 MAX_REQUEST_BYTES = 200_000
 
 
-def stand_in(path, module):
+def stand_in(path, module, *arguments):
     connection = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
     connection.connect(path)
     streams = b"".join(number.to_bytes(4, sys.byteorder) for number in (0, 1, 2))
-    request = marshal.dumps((module, dict(os.environ), os.getcwd()))  # noqa: PTH109 - pathlib is slow to import
+    request = marshal.dumps((module, arguments, dict(os.environ), os.getcwd()))  # noqa: PTH109 - pathlib is slow to import
     connection.sendmsg([request], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, streams)])
     for number in (0, 1, 2):
         os.close(number)
@@ -77,7 +77,7 @@ def supervise(connection, request, streams):
         os._exit(0)
 
 
-def run(module, environment, folder, streams):
+def run(module, arguments, environment, folder, streams):
     import runpy
 
     os.setsid()
@@ -87,7 +87,7 @@ def run(module, environment, folder, streams):
     os.environ.clear()
     os.environ.update(environment)
     os.chdir(folder)
-    sys.argv = [module]
+    sys.argv = [module, *arguments]
     runpy.run_module(module, run_name="__main__", alter_sys=True)
 
 

@@ -26,6 +26,6 @@ def warm_interpreter():
 def start_from(socket, patch=setattr):
     def built_in(*arguments, **options):
         entry = _COLD(*arguments, **options)
-        return replace(entry, args=("-S", "-P", WARM_PYTHON, socket, entry.args[-1]))
+        return replace(entry, args=("-S", "-P", WARM_PYTHON, socket, *entry.args[entry.args.index("-m") + 1 :]))
 
     patch(builtin_servers, "_built_in", built_in)
