@@ -54,8 +54,7 @@ def test_the_system_units_fit_the_config_and_pass_systemds_checks(world):
     folder = world.root / "root/etc/systemd/system"
     unit = (folder / "treadle.service").read_text()
     writable = shlex.split(" ".join(setting(unit, "ReadWritePaths")))
-    assert "-/srv/many" in writable
-    assert set(writable) == {'-/srv/50%% "a" b', "-/srv/c", f"-{world.workspace}", f"-{world.state}"}
+    assert set(writable) == {'-/srv/50%% "a" b', "-/srv/c", "-/srv/many", f"-{world.workspace}", f"-{world.state}"}
     names = ["ALERT_URL", "OPENAI_API_KEY", "S_TOKEN"]
     assert setting(unit, "LoadCredential") == [f"{name}:{world.config}/credentials/{name}" for name in names]
     files = [world.config / "credentials" / name for name in names]
@@ -132,7 +131,9 @@ def test_the_written_config_is_sound_with_every_setting_turned_on(world):
     path.write_text(edited := re.sub(r"(?m)^# ", "", path.read_text()))
     config = ConfigFolder(world.config, {"ALERT_URL": "https://hooks.example/a"}).load()
     assert not config.problems
-    examples = dict.fromkeys(("workspace", "verify", "notify", "webhooks", "dashboard"), True) | {"gates": {"rules"}}
+    examples = dict.fromkeys(("workspace", "workspaces", "verify", "notify", "webhooks", "dashboard"), True) | {
+        "gates": {"rules"}
+    }
     assert config.settings.model_dump(exclude=examples) == Settings().model_dump(exclude=examples)
     assert "left as it is" in world.cli("init").stdout and path.read_text() == edited
 
