@@ -28,6 +28,7 @@ from temporalio.client import Client
 from support.model_api import ModelAPI, say, use
 from support.programs import missing
 from support.world import World, free_port, until
+from treadle.store.journal import prefixes
 
 PROGRAMS = Path(os.environ.get("CLUSTER_PROGRAMS_DIR") or Path(__file__).parents[2] / ".cache/cluster")
 
@@ -223,7 +224,11 @@ class Cluster:
 
     def events(self, task, *types):
         rows = self.sql("SELECT body FROM events JOIN tasks ON n = task WHERE id = %s ORDER BY events.seq", task["id"])
-        return [event for (body,) in rows if (event := json.loads(body))["type"] in types or not types]
+        events = [json.loads(prefixes.whole(body, self._prefix_part)) for (body,) in rows]
+        return [event for event in events if not types or event["type"] in types]
+
+    def _prefix_part(self, digest):
+        return self.sql("SELECT body FROM prefix_parts WHERE digest = %s", digest)[0][0]
 
     def runner_of(self, task):
         """The node that has the task, if one has."""
