@@ -12,6 +12,7 @@ import pytest
 from simulation.driver import simulate
 
 SEEDS = 200
+THREAD_SEEDS = 8
 SIMULATE = [sys.executable, "-P", "-m", "simulation"]
 SITUATIONS = """
     done | done: verified | failed | cancelled | waiting | queued: daily_usd | queued: delegate | queued: provider
@@ -31,12 +32,21 @@ SITUATIONS = """
     the clock steps forward | the clock steps back | the machine sleeps | hours pass
     the config is edited | treadle.toml is spoilt | agents.d/planner.toml is removed | agents.d/helper.toml is removed
     triggers.d/nightly.toml is removed | triggers.d/nightly.toml is spoilt
+    queued: wait | wait has its result | a question is answered | ask_user has its result | remember has its result
+    an event comes for a task that is running | an event comes for a task that is done
+    an event comes for a task that is waiting | an event comes for a task that is escalated
+    an event is delivered again | an event is not acknowledged
 """
 
 
 @pytest.fixture(scope="module")
 def outcomes():
     return [simulate(seed) for seed in range(SEEDS)]
+
+
+@pytest.fixture(scope="module")
+def of_threads():
+    return [simulate(seed, threads=True) for seed in range(THREAD_SEEDS)]
 
 
 @pytest.mark.timeout(600)
@@ -49,10 +59,16 @@ def test_no_seed_breaks_a_promise(outcomes):
 
 
 @pytest.mark.timeout(600)
-def test_the_seeds_reach_every_kind_of_situation(outcomes):
+def test_no_seed_of_threads_breaks_a_promise(of_threads):
+    assert not {outcome.seed: outcome.violations for outcome in of_threads if outcome.violations}
+    assert all(outcome.totals["events"] == 25 and outcome.totals["crashes"] for outcome in of_threads)
+
+
+@pytest.mark.timeout(600)
+def test_the_seeds_reach_every_kind_of_situation(outcomes, of_threads):
     wanted = {name.strip() for line in SITUATIONS.strip().splitlines() for name in line.split("|")}
 
-    reached = sum((outcome.reached for outcome in outcomes), Counter())
+    reached = sum((outcome.reached for outcome in (*outcomes, *of_threads)), Counter())
 
     assert sorted(wanted - reached.keys()) == []
 

@@ -12,8 +12,10 @@ no threads, sockets or subprocesses, so a seed replays exactly.
     provider    a model that does random work, and bills for it
     tools       tools with effects, and the operator's hooks, verifier and finish command
     operator    a person who submits, approves, steers, edits the config and upsets the machine
+    sender      whoever sends a thread its events
     records     what all of those saw
     invariants  the promises, checked against those records
+    lasting     the same for events, questions, timers and notes
 
 To add a feature: make an actor use it and write a record, check that record in `invariants`, and name the new
 situations in tests/promises/test_simulation.py, which fails if the default seeds do not reach them.

@@ -15,8 +15,9 @@ from simulation.clock import Clock, VirtualLoop
 from simulation.daemon import Daemon
 from simulation.operator import Operator
 from simulation.provider import Provider
-from simulation.records import Claimed, Records
+from simulation.records import Acknowledged, Claimed, Records
 from simulation.rules import ConfigFolder, Rules
+from simulation.sender import THREADS_A_SEED, Sender
 from simulation.tools import Commands, Tools
 
 IN_MEMORY = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None  # where a flush costs nothing
@@ -49,24 +50,28 @@ class Outcome:
     violations: list
     reached: Counter  # situations, by name
     trace: str | None  # all that the world saw, then every journal
+    totals: Counter  # of threads, events and crashes
 
 
-def simulate(seed, trace=False):
+def simulate(seed, trace=False, threads=False):
+    """With `threads`, the work comes as events, and the daemon is killed at least once among them."""
     with tempfile.TemporaryDirectory(prefix="treadle-simulation-", dir=IN_MEMORY) as root:
-        world = World(seed, Path(root))
+        world = World(seed, Path(root), THREADS_A_SEED if threads else 0)
         with product.connected_to(world):
             _run(world, _live_through(world))
             journals = product.journals(world.places)
+            world.records.notes = product.notes(world.places)
             violations = [*world.records.faults, *invariants.violations(world)]
             violations += _run(world, invariants.every_run_replays(journals)) or ()
         lines = [*world.records.story(), *journals.values()] if trace else None
-        return Outcome(seed, violations, _situations(world), lines and "\n".join(lines).replace(root, "ROOT"))
+        story = lines and "\n".join(lines).replace(root, "ROOT")
+        return Outcome(seed, violations, _situations(world), story, _totals(world))
 
 
 class World:
     """Everything around Treadle."""
 
-    def __init__(self, seed, root):
+    def __init__(self, seed, root, threads):
         self._seed, self._streams = seed, Counter()
         self.root, self.places, self.clock = root, product.places_in(root), Clock()
         self.records = Records(self.clock)
@@ -74,6 +79,7 @@ class World:
         self.config = ConfigFolder(self.places.config, self.clock, Rules.random(self.chance("rules")))
         self.provider, self.tools, self.commands = Provider(self), Tools(self), Commands(self)
         self.daemon, self.operator = Daemon(self), Operator(self)
+        self.sender = Sender(self, threads)
 
     def chance(self, purpose):
         """Random numbers of one's own, so that a change to one actor leaves the others' luck as it was."""
@@ -94,7 +100,7 @@ class World:
 
 
 async def _live_through(world):
-    await _trouble(world)
+    await (_trouble_among_events if world.sender.jobs else _trouble)(world)
     world.weather, world.daemon.disk_full_until = Weather(), 0.0
     if world.config.is_spoilt:
         await world.operator.attempt(world.operator.mend_config)
@@ -111,12 +117,27 @@ async def _trouble(world):
         await operator.act()
 
 
+async def _trouble_among_events(world):
+    chance, operator, sender = world.chance("pace"), world.operator, world.sender
+    fatal = chance.randrange(2, sender.unsent)
+    for number in range(sender.unsent):
+        await operator.attempt(sender.send)
+        await asyncio.sleep(chance.expovariate(1 / 0.1))
+        if number == fatal:
+            await operator.attempt(operator.kill)
+        elif chance.random() < 0.5:
+            await operator.act()
+
+
 async def _calm(world):
     """Nothing fails any more, and the operator gives each task what it says that it waits for, and nothing else."""
-    operator = world.operator
-    for _ in range(MAX_CALM_ROUNDS):
+    operator, sender = world.operator, world.sender
+    for _ in range(MAX_CALM_ROUNDS * (1 + len(sender.jobs))):
         await operator.attempt(operator.send_unacknowledged)
-        if not operator.is_waiting:
+        for _ in range(sender.unsent):
+            await operator.attempt(sender.send)
+        await operator.attempt(sender.help_along)
+        if not (operator.is_waiting or sender.unsent or sender.stopped_short()):
             return
         await asyncio.sleep(0.5)
         host = await world.daemon.host()
@@ -140,6 +161,11 @@ def _run(world, coroutine):
         return [world.records.faults[-1]]
     finally:
         loop.close()
+
+
+def _totals(world):
+    records = world.records
+    return Counter(threads=len(world.sender.jobs), events=len(records.of(Acknowledged)), crashes=records.kills)
 
 
 def _situations(world):

@@ -2,9 +2,10 @@
 
 from collections import Counter
 
-from simulation import product
+from simulation import lasting, product
 from simulation.records import (
     ENDED,
+    Acknowledged,
     Approved,
     Asked,
     Billed,
@@ -17,6 +18,7 @@ from simulation.records import (
     Replied,
     Reran,
     Screened,
+    Sent,
     Verified,
 )
 from simulation.rules import EVERYTHING
@@ -43,6 +45,7 @@ def violations(world):
         done_is_true,
         other_endings_have_a_cause,
         all_work_ends,
+        *lasting.CHECKS,
     ):
         yield from (f"{check.__name__}: {breach}" for breach in check(world.records, world.config))
 
@@ -57,24 +60,30 @@ def budgets_hold(records, config):
         for job in bill.job.lineage:
             spent[job].update(usd=bill.nano_usd, tokens=bill.tokens, steps=1)
             own = {"usd": config.rules.helper_usd} if job.agent == "helper" else {}
-            for unit, limit in (own if job.parent else job.budget_at(bill.at)).items():
+            for unit, limit in (own if job.parent else _budget(records, job, bill.at)).items():
                 if spent[job][unit] > limit * (NANO if unit == "usd" else 1):
                     yield f"{job} was billed {spent[job][unit]:,} against {unit} = {limit}"
+
+
+def _budget(records, job, moment):
+    """The totals that the operator has given, and one allowance for each later event."""
+    later = len(records.of(Sent, job, until=moment)[1:])
+    return {unit: total + later * job.allowance[unit] for unit, total in job.budget_at(moment).items()}
 
 
 def daily_caps_hold(records, config):
     """In any 24 hours of true time, whatever the machine's clock said."""
     for bill in records.of(Billed):
         window = records.of(Billed, after=bill.at - DAY, until=bill.at)
-        for scope in _scopes(bill.job):
-            spent = sum(other.nano_usd for other in window if scope in _scopes(other.job))
+        for scope in _scopes(bill):
+            spent = sum(other.nano_usd for other in window if scope in _scopes(other))
             cap = max(rules.daily_usd[scope] for rules in config.in_force(bill.decided_after, bill.at))
             if spent > round(cap * NANO):
                 yield f"at {bill.at:.3f}, {bill.job} took the day's bill for {scope} to ${spent / NANO}, over ${cap}"
 
 
-def _scopes(job):
-    return dict.fromkeys(filter(None, [EVERYTHING, job.trigger, *(each.agent for each in job.lineage)]))
+def _scopes(bill):
+    return dict.fromkeys(filter(None, [EVERYTHING, bill.trigger, *(each.agent for each in bill.job.lineage)]))
 
 
 # 2. Nothing is lost, nothing is done twice.
@@ -200,7 +209,9 @@ def _approvals_of(records, effect):
 
 
 def _is_always_approved(records, effect):
-    approvals = records.of(Approved, effect.job, until=effect.at)
+    """Since the thread's latest event, which clears such grants."""
+    cleared = max((each.at for each in records.of(Acknowledged, effect.job, until=effect.decided_after)), default=-1)
+    approvals = records.of(Approved, effect.job, after=cleared, until=effect.at)
     return any(approval.always and approval.tool == effect.tool for approval in approvals)
 
 

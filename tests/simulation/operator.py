@@ -4,8 +4,8 @@ from contextlib import suppress
 from itertools import count
 
 from simulation import product
-from simulation.product import Conflict, Decision, NewTask, Origin, Resume, Unavailable
-from simulation.records import ENDED, Approved, Excused, Job, Messaged, Reran, signature
+from simulation.product import Answer, Conflict, Decision, NewTask, Origin, Resume, Unavailable
+from simulation.records import ENDED, Answered, Approved, Excused, Job, Messaged, Reran, signature
 from simulation.rules import PROTECTED, TRIGGER
 from simulation.tools import EXECUTABLE
 
@@ -46,7 +46,11 @@ class Operator:
     # Tasks.
 
     async def submit(self, host):
-        chance, name = self._chance, f"job-{next(self._numbers)}"
+        self._unacknowledged.append(self.new_job(self._chance))
+        await self.send_unacknowledged(host)
+
+    def new_job(self, chance):
+        name = f"job-{next(self._numbers)}"
         job = Job(name, chance.choice(["planner", "planner", "helper"]), self._world.root / name)
         job.trigger = chance.choice([None, TRIGGER])
         job.key = chance.choice([None, "shared"]) if job.trigger else None
@@ -56,8 +60,7 @@ class Operator:
         (job.workspace / PROTECTED).touch()
         (job.workspace / PROTECTED).chmod(EXECUTABLE)
         self._records.jobs[name] = job
-        self._unacknowledged.append(job)
-        await self.send_unacknowledged(host)
+        return job
 
     async def send_unacknowledged(self, host):
         """Again and again, under the same delivery id, as a webhook's sender would."""
@@ -81,6 +84,9 @@ class Operator:
                 self._records.reach("a call is denied")
 
     async def approve(self, host, approval, always=False):
+        if approval["question"]:
+            await self.answer(host, approval)
+            return
         call = signature(approval["tool"], approval["arguments"])
         job = self._job_of(approval["task_id"])
         if approval["tool"] == "fs__write" and not approval["form"] and self._chance.random() < 0.3:
@@ -91,6 +97,13 @@ class Operator:
         with self._records.unless_refused(approved, Conflict):
             await host.tasks.decide(approval["id"], Decision(decision="approve", always=always), "operator")
         self._records.reach("a call is approved")
+
+    async def answer(self, host, approval):
+        job, text = self._job_of(approval["task_id"]), f"reply-{next(self._numbers)}"
+        with self._records.unless_refused(answered := Answered(job, approval["question"]["text"], text), Conflict):
+            await host.tasks.answer(approval["id"], Answer(text=text), "operator")
+        answered.acknowledged = True
+        self._records.reach("a question is answered", job)
 
     async def resume(self, host):
         if not (claim := self._pick("failed", "cancelled", "escalated")):
@@ -115,7 +128,8 @@ class Operator:
             self._records.reach(f"a {claim.status} task is steered", claim.job)
 
     async def cancel(self, host):
-        if claim := self._pick("running", "waiting", "queued", children=True):
+        claim = self._pick("running", "waiting", "queued", children=True)
+        if claim and not claim.job.events:  # That would close the thread, and a job here has one task.
             self._records.add(Excused(claim.job, "cancelled"))
             await host.tasks.cancel(claim.task_id)
 
@@ -158,6 +172,7 @@ class Operator:
     async def step_the_clock(self, host):
         hours = self._chance.choice([-25, -2, 2, 25])
         self._records.reach(f"the clock steps {'forward' if hours > 0 else 'back'}", f"{hours} h")
+        self._records.clock_has_stepped = True
         self._world.clock.step_wall(hours * HOUR)
         if self._chance.random() < 0.4:
             self._world.daemon.process.kill("killed as the clock steps")

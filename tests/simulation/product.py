@@ -4,10 +4,11 @@ import asyncio
 import logging
 import random
 import secrets
+import sqlite3
 import sys
 import threading
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import cache
 from unittest import mock
 
@@ -26,18 +27,37 @@ from treadle.models.registry import Models
 from treadle.places import Places
 from treadle.replay.rerun import rerun
 from treadle.replay.transcript import parse
-from treadle.service.requests import Decision, NewTask, Resume
+from treadle.service.requests import Answer, Decision, NewTask, Resume
 from treadle.service.tasks import Origin
 from treadle.store.engine import disk
 from treadle.store.engine.database import Store
 from treadle.store.engine.sqlite import SQLite
+from treadle.store.journal import snapshots
 from treadle.tools.supervisor import Supervisor
 from treadle_servers import sandbox, worker
 from treadle_servers.processes import Finished, capture
 
 __all__ = [
-    "Breaker", "Call", "Catalog", "Conflict", "Decision", "Failure", "Finished", "InputNeeded", "Lost", "NewTask",
-    "Origin", "Reply", "Result", "Resume", "ToolSpec", "TreadleError", "Unavailable", "Usage", "UserMessage",
+    "Answer",
+    "Breaker",
+    "Call",
+    "Catalog",
+    "Conflict",
+    "Decision",
+    "Failure",
+    "Finished",
+    "InputNeeded",
+    "Lost",
+    "NewTask",
+    "Origin",
+    "Reply",
+    "Result",
+    "Resume",
+    "ToolSpec",
+    "TreadleError",
+    "Unavailable",
+    "Usage",
+    "UserMessage",
     "open_host",
 ]  # fmt: skip
 
@@ -58,6 +78,12 @@ def journals(places):
     return transcripts(places.state)
 
 
+def notes(places):
+    """The agent and the name of each note in the store."""
+    with closing(sqlite3.connect(places.state / "treadle.db")) as database:
+        return database.execute("SELECT agent, name FROM notes").fetchall()
+
+
 async def divergence(transcript):
     """How today's loop departs from the transcript, if it does."""
     found = (await rerun(parse(transcript, "the transcript"))).divergence
@@ -75,6 +101,7 @@ def connected_to(world):
         (secrets, "token_hex", lambda size: ids.randbytes(size).hex()),
         (random, "uniform", world.chance("jitter").uniform),
         (anyio.to_thread, "run_sync", _run_without_a_thread),
+        (snapshots, "LEAST_EVENTS", 1),  # These threads are short, and should wake as long ones do.
         (LiveConfig, "watch", lambda config: anyio.sleep_forever()),
         (Models, "get", lambda models, name, *hints, **more: world.provider.model(models.info(name))),
         (logging.getLogger("treadle"), "handlers", [_Exceptions(world.records.faults)]),

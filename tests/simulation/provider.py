@@ -3,16 +3,19 @@
 import json
 import re
 import time
-from itertools import count
+from itertools import count, takewhile
 
 import anyio
 
 from simulation.product import Breaker, Call, Failure, Reply, Usage, UserMessage
-from simulation.records import Asked, Billed, Excused, Job, Prompted, Replied, signature
+from simulation.records import Asked, Billed, Called, Excused, Job, Prompted, Replied, Told, signature
 from simulation.rules import AGENTS, SPARE, USD_A_MILLION
 
 JOB_NAME = re.compile(r"job-\d+(?:-\d+)*")
 MESSAGE = re.compile(r"message-\d+")
+EVENT = re.compile(r"event-\d+")
+NOTE = re.compile(r"note-\d+")
+LASTING_TOOLS = ("wait", "ask_user", "remember")
 FRAMING_TOKENS = 8
 # How each failure looks, how common it is, and whether the provider charges for it.
 FAILURES = {
@@ -49,7 +52,7 @@ class Provider:
         world, chance = self._world, self._chance
         await world.daemon.process.go_on()
         job = job_named_in(request.messages[0].texts[0], world.records)
-        world.records.add(Prompted(job, frozenset(MESSAGE.findall(" ".join(_texts(request))))))
+        self._note_what_was_sent(job, request)
         if model_name == SPARE:
             world.records.reach("a fallback model is asked", job)
         failure = self._failure(job)
@@ -58,7 +61,7 @@ class Provider:
         if not failure or failure.billed:
             rates = USD_A_MILLION[model_name]
             nano_usd = 1000 * (usage.input * rates["input"] + usage.output * rates["output"])
-            world.records.add(Billed(job, nano_usd, usage.input + usage.output, job.answered_at))
+            world.records.add(Billed(job, nano_usd, usage.input + usage.output, job.answered_at, job.trigger))
         await anyio.sleep(chance.uniform(0.01, 0.2))
         job.answered_at = world.clock.true
         if failure:
@@ -67,6 +70,17 @@ class Provider:
             world.records.reach("a reply has no usage")
             usage = None
         return self._mind.reply(job, request).model_copy(update={"usage": usage})
+
+    def _note_what_was_sent(self, job, request):
+        records, text = self._world.records, " ".join(_texts(request))
+        messages, events, notes = (pattern.findall(text) for pattern in (MESSAGE, EVENT, NOTE))
+        is_step = bool(request.may_call and request.prefix.tools)
+        records.add(Prompted(job, frozenset(messages), tuple(events), frozenset(notes), is_step))
+        job.trigger = next((event.trigger for event in reversed(job.events) if event.name in events), job.trigger)
+        for call, result in request.messages[-1].results:
+            if call.name in LASTING_TOOLS:
+                records.add(Told(job, call.id, result.text, result.is_error))
+                records.reach(f"{call.name} {'is refused' if result.is_error else 'has its result'}", job)
 
     def _failure(self, job):
         if self._chance.random() >= self._world.weather.provider_fails:
@@ -103,6 +117,7 @@ class Mind:
     def __init__(self, world):
         self._world, self._records, self._chance = world, world.records, world.chance("mind")
         self._numbers = count(1)
+        self._lasting = world.chance("lasting").choice([0, 1.5])  # how much it likes to wait, ask and remember
 
     def reply(self, job, request):
         if not request.prefix.tools:
@@ -117,7 +132,7 @@ class Mind:
         return reply
 
     def _step(self, job, request):
-        chance, steps = self._chance, len(self._records.of(Replied, job))
+        chance, steps = self._chance, self._steps_taken(job)
         if retry := self._retry(job, request):
             return Reply(calls=(retry,))
         if chance.random() < self._world.weather.provider_fails / 3:
@@ -128,6 +143,13 @@ class Mind:
         if chance.random() < 0.1 + 0.25 * steps:
             return self._last_word(job, request)
         return Reply(calls=tuple(self._work(job, request) for _ in range(chance.choice([1, 1, 2, 3]))))
+
+    def _steps_taken(self, job):
+        """A thread has many turns, so each is kept short: it begins as if a step had been taken."""
+        replies = self._records.of(Replied, job)
+        if not job.events:
+            return len(replies)
+        return 1 + len(list(takewhile(lambda reply: not reply.answer, reversed(replies))))
 
     def _last_word(self, job, request):
         if _offers(request, "give_up") and self._chance.random() < 0.08:
@@ -152,7 +174,14 @@ class Mind:
         number = next(self._numbers)
         kinds = {"bank__look": 3, "bank__pay": 5, "bank__set": 1, "fs__write": 2, "bank__chmod": 0.4}
         kinds["delegate"] = 2 * _offers(request, "delegate")
+        kinds |= {tool: self._lasting * _offers(request, tool) for tool in LASTING_TOOLS}
         match self._chance.choices(list(kinds), list(kinds.values()))[0]:
+            case "wait":
+                return self._lasting_call(job, "wait", seconds=self._chance.choice([0.05, 0.5, 20, 100]))
+            case "ask_user":
+                return self._lasting_call(job, "ask_user", question=f"question-{number}")
+            case "remember":
+                return self._lasting_call(job, "remember", name=f"note-{number}", text="It matters.")
             case "bank__look":
                 return self._call("bank__look", key=f"{job}/{number}")
             case "delegate":
@@ -169,6 +198,11 @@ class Mind:
         self._records.add(Asked(job, signature(tool, arguments)))
         self._world.tools.askers[signature(tool, arguments)] = job
         return self._call(tool, **arguments)
+
+    def _lasting_call(self, job, tool, **arguments):
+        call = self._call(tool, **arguments)
+        self._records.add(Called(job, call.id, tool, arguments))
+        return call
 
     def _call(self, tool, **arguments):
         return Call(id=f"call-{next(self._numbers)}", name=tool, arguments=arguments)

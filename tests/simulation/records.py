@@ -4,12 +4,22 @@ Every `at` is true time. A job is a task as the world knows it: by the name in i
 """
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 ENDED = ("done", "failed", "cancelled", "escalated")
+
+
+@dataclass(frozen=True)
+class Event:
+    name: str
+    trigger: str | None
+    untrusted: bool
+
+    def __repr__(self):
+        return self.name
 
 
 @dataclass(eq=False)
@@ -18,12 +28,18 @@ class Job:
     agent: str
     workspace: Path
     parent: "Job | None" = None
-    trigger: str | None = None
+    trigger: str | None = None  # in a thread, that of the latest event that its model was sent
     key: str | None = None
     budgets: list = field(default_factory=list)  # each set of totals that the operator has given, and when
     task_id: str | None = None  # once Treadle has acknowledged it
     # When the world last answered it. Whatever it does next is decided later, under rules in force since then.
     answered_at: float = 0.0
+    events: tuple = ()  # all that its thread is to have, in order
+
+    @property
+    def allowance(self):
+        """Its first budget, which each event of a thread brings again."""
+        return self.budgets[0][1]
 
     @property
     def lineage(self):
@@ -56,6 +72,7 @@ class Billed(Record):
     nano_usd: int
     tokens: int
     decided_after: float
+    trigger: str | None
 
 
 @dataclass(eq=False)
@@ -63,6 +80,48 @@ class Prompted(Record):
     """A request reached the provider."""
 
     messages: frozenset  # of the operator's, that it held
+    events: tuple  # of its thread's, as often and in the order that it held them
+    notes: frozenset
+    is_step: bool
+
+
+@dataclass(eq=False)
+class Sent(Record):
+    """An event was sent for the first time."""
+
+    event: Event
+
+
+@dataclass(eq=False)
+class Acknowledged(Record):
+    event: Event
+
+
+@dataclass(eq=False)
+class Called(Record):
+    """The model called `wait`, `ask_user` or `remember`."""
+
+    call_id: str
+    tool: str
+    arguments: dict
+
+
+@dataclass(eq=False)
+class Told(Record):
+    """The model was sent the result of such a call."""
+
+    call_id: str
+    text: str
+    is_error: bool
+
+
+@dataclass(eq=False)
+class Answered(Record):
+    """The operator answered the model's question."""
+
+    question: str
+    text: str
+    acknowledged: bool = False
 
 
 @dataclass(eq=False)
@@ -158,11 +217,13 @@ class Claimed(Record):
 class Records:
     def __init__(self, clock):
         self._clock = clock
-        self._all = []
+        self._by_kind = defaultdict(list)
         self.jobs = {}
         self.claims = {}  # the latest for each job
         self.idle_seconds = 0.0  # true time in which no task can have been running
         self.kills = 0
+        self.clock_has_stepped = False
+        self.notes = []  # the agent and name of each that the store has at the end
         self.faults = []  # that were plain at once, such as an exception in Treadle's log
         self.reached = Counter()  # situations, by name
         self._story = []
@@ -173,7 +234,7 @@ class Records:
 
     def add(self, record):
         record.at = self._clock.true
-        self._all.append(record)
+        self._by_kind[type(record)].append(record)
         self._story.append((record.at, record))
 
     @contextmanager
@@ -183,7 +244,7 @@ class Records:
         try:
             yield
         except refusal:
-            self._all.remove(record)
+            self._by_kind[type(record)].remove(record)
             raise
 
     def reach(self, situation, detail=""):
@@ -191,8 +252,7 @@ class Records:
         self._story.append((self._clock.true, f"* {situation} {detail}"))
 
     def of(self, kind, job=None, after=-1.0, until=float("inf")):
-        found = (record for record in self._all if type(record) is kind and after < record.at <= until)
-        return [record for record in found if job in (None, record.job)]
+        return [record for record in self._by_kind[kind] if after < record.at <= until and job in (None, record.job)]
 
     def claim(self, claimed):
         before = self.claims.get(claimed.job)

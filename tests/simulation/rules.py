@@ -80,8 +80,10 @@ class Rules:
     def _agent(self, name):
         verdicts = self.verdicts[name]
         gates = {verdict: [tool for tool in verdicts if verdicts[tool] == verdict] for verdict in STRICTNESS}
+        gates["allow"].append("remember")
         return {
             "env.AGENT": name,
+            "memory": True,
             "budget.daily_usd": self.daily_usd[name],
             "gates": gates | {"expire_seconds": self.expire_seconds},
         }

@@ -49,7 +49,8 @@ class Tools:
         pass
 
     async def catalog(self, scope):
-        return CATALOG
+        allowed = scope.names
+        return Catalog(tools=tuple(tool for tool in CATALOG.tools if allowed is None or tool.server in allowed))
 
     async def call(self, scope, tool, arguments, *, on_progress, answer=None, caller=None, page_bytes=None):
         await self._world.daemon.process.go_on()
