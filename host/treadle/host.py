@@ -96,6 +96,8 @@ async def open_host(places: Places, role: Role, environ: Mapping[str, str] = os.
                     background.start_soon(host.dispatch.run)
                     background.start_soon(config.watch)
                     background.start_soon(host.world_services.sandboxes.watch)
+                if role == "daemon":
+                    background.start_soon(host.runner.snapshots.load, host.store)
                 yield host
                 background.cancel_scope.cancel()
     except BaseExceptionGroup as group:

@@ -87,6 +87,34 @@ def test_a_task_sleeps_asks_and_remembers_across_nodes(cluster):
     assert a.act("memory", agent="lasting", name="region", text="")["text"] == "" and not c.get("memory")["items"]
 
 
+def test_a_thread_has_one_task_and_each_event_once_whichever_node_gets_it(cluster):
+    a, b, c = cluster.all
+
+    def send(node, prompt):
+        body = {"prompt": prompt, "thread": "shared"}
+        return node.api.post("/v1/tasks", json=body, headers={"Idempotency-Key": prompt}).raise_for_status().json()
+
+    cluster.plans["threaded"] = [use("wait", {"seconds": 3600}), use("ask_user", {"question": "Which?"})]
+    task = send(a, "threaded")
+    until(lambda: b.show(task)["hold"] == "wait")
+    send(b, "event-0")
+    until(lambda: c.show(task)["reason"] == "question")
+    with ThreadPoolExecutor(3) as threads:  # Each goes to all three nodes at once.
+        for number in range(1, 9):
+            accepted = threads.map(send, cluster.all, [f"event-{number}"] * 3)
+            assert {each["id"] for each in accepted} == {task["id"]}
+            if number > 3:
+                assert a.wait(task)["status"] == "done"
+
+    last = [request for request in cluster.model.requests if request.texts[0] == "threaded"][-1]
+    assert [text.split()[-1] for text in last.texts[1:]] == [f"event-{number}" for number in range(9)]
+    assert [(each["id"], each["events_waiting"]) for each in c.get("tasks", thread="shared")["items"]] == [
+        (task["id"], 0)
+    ]
+    assert not c.get("tasks", key="shared")["items"] and not c.get("approvals")["items"]
+    assert b.cli("replay", task["id"]).returncode == 0
+
+
 def test_temporal_sees_ids_only_and_one_workflow_for_each_run(cluster):
     cluster.plans["a private prompt"] = [iter([fail(529), say("a private answer")]).__next__]
     task = cluster.all[0].wait(cluster.all[0].post("a private prompt"))

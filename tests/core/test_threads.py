@@ -372,3 +372,30 @@ async def test_a_snapshot_of_events_that_the_journal_has_lost_is_passed_over(wor
     await turn(world, "event-11")
 
     assert events_read(world) == [f"event-{number}" for number in (1, *range(3, 12))]
+
+
+async def test_a_daemon_that_starts_has_its_long_threads_folded_before_they_wake(world, monkeypatch):
+    monkeypatch.setattr(snapshots, "LEAST_EVENTS", 1)
+    async with world.running():
+        task = await turn(world, "event-1")
+
+    async with world.running() as host:
+        loaded, _ = await eventually(lambda: host.runner.snapshots._kept.get(task["id"]))
+        await turn(world, "event-2")
+
+    assert (loaded.state.thread.turns, events_read(world)) == (2, ["event-1", "event-2"])
+
+
+def test_submit_waits_for_its_own_event_and_says_when_that_is_held_up(world):
+    world.serve()
+    world.model.will(use("fs__list"), say("One."), say("Two."), use("fs__write", {"path": "a", "content": "x"}))
+
+    first, second, third = (world.cli("submit", "Go.", "--thread", "t", "--wait") for _ in range(3))
+    fourth = world.cli("submit", "Go on.", "--thread", "t")
+
+    assert (first.stdout, second.stdout, third.returncode) == ("One.\n", "Two.\n", 4)
+    assert "fs__list" in first.stderr and "fs__list" not in second.stderr
+    assert "1 event to read" in fourth.stderr
+    assert fourth.stdout[:8] in world.cli("list", "--thread", "t").stdout
+    assert "Go on." in world.cli("log", fourth.stdout.strip()).stdout
+    assert world.cli("submit", "Go.", "--thread", " ").returncode == 2

@@ -244,8 +244,13 @@ def _passed_last(runs):
 
 def _may_have_published(records, claim):
     """A finish that was cut off may or may not have run, and the operator who resumes the task has been told so."""
-    doubts = (each.reason == "outcome_unknown" for each in records.of(Claimed, claim.job, until=claim.at))
+    doubts = map(_tells_of_doubt, records.of(Claimed, claim.job, until=claim.at))
     return bool(records.of(Published, claim.job, until=claim.at)) or any(doubts)
+
+
+def _tells_of_doubt(claim):
+    cancelled_in_finish = claim.status == "cancelled" and "finish command was under way" in (claim.result or "")
+    return claim.reason == "outcome_unknown" or cancelled_in_finish
 
 
 def other_endings_have_a_cause(records, config):

@@ -55,14 +55,14 @@ class Runner:
         self._config, self._store, self._owner, self._models = config, store, owner, models
         self._windows, self._sandboxes, self._patience = windows, sandboxes, store_patience_seconds
         self._runs: dict[Claim, anyio.CancelScope] = {}
-        self._snapshots = Snapshots()
+        self.snapshots = Snapshots()
         self.observers: list[Observer] = []  # told of each event that a run here folds
         # A replay with another model runs the same loop in a world of its own.
         self.world_of = world_of
 
     async def advance(self, claim: Claim) -> bool:
         """False if the task could not be claimed. Raises Unavailable if the store is away."""
-        store, snapshot = self._store, self._snapshots.take(claim.task_id)
+        store, snapshot = self._store, self.snapshots.take(claim.task_id)
         why: Literal["crash", "shutdown"] = "shutdown"
         journal: StoredJournal | None = None
         with anyio.CancelScope() as self._runs[claim]:
@@ -127,7 +127,7 @@ class Runner:
         try:
             async with self._sandboxes.during_run(journal.state):
                 await advance(journal, self.world_of(journal))
-            self._snapshots.keep(journal.snapshot())
+            self.snapshots.keep(journal.snapshot())
         except ExceptionGroup as group:  # From reads that ran side by side.
             raise group.exceptions[0] from None
         finally:

@@ -7,18 +7,21 @@ the code that folded it. Without one, the run folds from the beginning and reach
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 from treadle.core import events as ev
 from treadle.core.lifecycle.rows import TaskRow
 from treadle.core.state import State
 from treadle.core.values import Message, UserMessage
-from treadle.store.engine.database import Tx
-from treadle.store.journal.reading import bodies, decode
+from treadle.errors import NotFound, Unavailable
+from treadle.store.engine.database import Store, Tx
+from treadle.store.journal.reading import Damaged, bodies, decode, folded, task_row
 
 LEAST_EVENTS = 40  # A shorter journal is folded in about a millisecond.
 MAX_BYTES = 32 * 2**20  # of all that are kept, as `_size` guesses it
 BYTES_AN_EVENT = 200
+MOST_LOADED = 100  # when a daemon starts
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +55,19 @@ class Snapshots:
         self._kept: dict[str, tuple[Snapshot, int]] = {}  # with its size, by task id, oldest first
         self._bytes = 0
 
+    async def load(self, store: Store) -> None:
+        """Fold the long threads that were last active, so that a restart does not slow their next wake."""
+        loaded, room = [], MAX_BYTES
+        with suppress(Unavailable):
+            for task_id in await store.read(_long_threads):
+                if snapshot := await store.read(_folded, task_id):
+                    if (room := room - _size(snapshot)) < 0:
+                        break
+                    loaded.append(snapshot)
+        for snapshot in reversed(loaded):
+            if snapshot.state.task.id not in self._kept:  # A run may have left a later one meanwhile.
+                self.keep(snapshot)
+
     def take(self, task_id: str) -> Snapshot | None:
         """It is removed, since the run will change its state. One that ends badly gives nothing back."""
         snapshot, size = self._kept.pop(task_id, (None, 0))
@@ -68,6 +84,20 @@ class Snapshots:
         self._bytes += size
         while self._bytes > MAX_BYTES:
             self.take(next(iter(self._kept)))
+
+
+def _long_threads(tx: Tx) -> list[str]:
+    sql = "SELECT id FROM tasks WHERE thread IS NOT NULL AND seq >= ? AND status != 'cancelled'"
+    return [row["id"] for row in tx.all(f"{sql} ORDER BY updated_at DESC LIMIT ?", LEAST_EVENTS, MOST_LOADED)]
+
+
+def _folded(tx: Tx, task_id: str) -> Snapshot | None:
+    """None if the task has gone, or its journal is damaged."""
+    try:
+        events = decode(bodies(tx, task_row(tx, task_id)))
+        return Snapshot(folded(events), len(events), events[-1])
+    except (NotFound, Damaged):
+        return None
 
 
 def _size(snapshot: Snapshot) -> int:

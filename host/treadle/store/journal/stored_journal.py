@@ -76,7 +76,7 @@ class StoredJournal:
         events = decode(lines)
         self.state: State = fold_on(snapshot.state, events) if snapshot else fold(events)
         self.seq = len(events) + (snapshot.seq if snapshot else 0)
-        self._last_event = events[-1]  # There is always the `RunStarted`.
+        self._last_event = snapshot.last if snapshot and not events else events[-1]
         self.observe: Callable[[State, ev.Event], None] = lambda state, event: None
         self.before_stopping: Callable[[], Awaitable[None]] | None = None  # done before anyone can see a Stopped
         self.before_end: Callable[[], Awaitable[None]] | None = None  # and before that, if it ends the task
