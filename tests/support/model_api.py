@@ -15,6 +15,7 @@ import http.server
 import itertools
 import json
 import math
+import re
 import select
 import socket
 import threading
@@ -43,6 +44,7 @@ class Answer:
     ponder: float = 0.0  # seconds of nothing but pings, after the stream's first event
     delay: float = 0.0  # seconds before the first byte
     hold: threading.Event | None = None  # recorded and billed, but not answered until this is set
+    drip: threading.Semaphore | None = None  # after each piece of Anthropic text, the stream waits for a release
     no_usage: bool = False
     ids: tuple | list | None = None  # for the calls, in place of fresh ones
     events: list | None = None  # sent in place of the whole stream: dicts as events, bytes as they are
@@ -252,6 +254,11 @@ class _Exchange(http.server.BaseHTTPRequestHandler):
             self.wfile.write(head + self._framed(first + gap))
             self._ping(request, range(round(answer.ponder / PING_SECONDS)))
             head = b""
+        while answer.drip and (piece := re.match(rb"(?s).*?text_delta.*?\n\n", stream)):
+            self.wfile.write(head + self._framed(piece[0]))
+            head, stream = b"", stream[piece.end() :]
+            while not answer.drip.acquire(timeout=0.1) and not self.server.api.closed.is_set():
+                pass
         unfinished = answer.stall or answer.cut == "drop"
         self.close_connection |= unfinished
         self.wfile.write(head + (self._framed(stream) if stream else b"") + (b"" if unfinished else _chunk(b"")))

@@ -39,6 +39,11 @@ from treadle.store.queue.owners import Owner
 from treadle.tools.supervisor import Supervisor
 from treadle_servers import sandbox
 
+AGENT_FIELDS = {
+    "model", "fallback", "workspace", "workspaces", "servers", "concurrency", "isolate", "delegate", "budget", "gates",
+    "verify", "memory",
+}  # fmt: skip
+
 
 class Reports:
     def __init__(
@@ -160,23 +165,11 @@ class Reports:
         raise NotFound(f"There is no tool {asked.tool!r}. `treadle tools` shows those that there are.")
 
     async def agents(self, agents: troubled.Agents = None) -> list[Json]:
-        shown = {
-            "model",
-            "workspace",
-            "servers",
-            "concurrency",
-            "isolate",
-            "delegate",
-            "budget",
-            "gates",
-            "verify",
-            "workspaces",
-        }
         config = self._config.now
         return [
             {
                 "name": name,
-                **agent.model_dump(mode="json", include=shown),
+                **agent.model_dump(mode="json", include=AGENT_FIELDS),
                 "error": config.faults.get(name),
             }
             for name, agent in _only(config, agents).items()
