@@ -12,6 +12,7 @@ BYTES_PER_TOKEN = 4
 RESULTS_PER_TURN = 8  # a turn's results together get the room of this many
 LEAST_BYTES = 400
 READ = "fs__read"
+READ_SKILL = "read_skill"
 
 
 def room_for_result(clip_tokens: int, calls: int, context_window: int) -> int:
@@ -21,13 +22,18 @@ def room_for_result(clip_tokens: int, calls: int, context_window: int) -> int:
 
 
 def room_for_call(policy: Policy, tool: str, calls: Sequence[Call], context_window: int) -> int:
-    """Bytes for the result of one of a turn's calls. A file is not a log, so reads share what the others leave."""
+    """Bytes for the result of one of a turn's calls. A file is not a log, so reads share what the others leave.
+
+    A skill is of use only whole, so it gets that share whatever the limit on reads.
+    """
     usual = room_for_result(policy.clip_tokens, len(calls), context_window)
-    reads = sum(call.name == READ for call in calls)
-    if tool != READ or not reads:
+    readers = (READ, READ_SKILL) if policy.revision > 1 else (READ,)
+    reads = sum(call.name in readers for call in calls)
+    if tool not in readers or not reads:
         return usual
     left = _room_for_turn(policy.clip_tokens, context_window) - usual * (len(calls) - reads)
-    return max(usual, min(policy.read_tokens * BYTES_PER_TOKEN, left // reads))
+    most = left if tool == READ_SKILL else policy.read_tokens * BYTES_PER_TOKEN
+    return max(usual, min(most, left // reads))
 
 
 def page_for(room: int) -> int:
@@ -51,6 +57,13 @@ def clip(text: str, room: int, kept: Clipped) -> str:
         f'Page or search it with read_output(id="{kept.id}").]'
     )
     return head_and_tail(text, room, notice)
+
+
+def first_page(text: str, room: int, kept: Clipped) -> str:
+    """For instructions, which are read in order: their beginning, and how to go on."""
+    notice = '\n\n[This is not the end. Before you act on it, read the rest with read_output(id="{}", offset={}).]'
+    head = two_ends(text, max(room - len(notice.format(kept.id, room)), 40))[0]
+    return head + notice.format(kept.id, len(head.encode()))
 
 
 def head_and_tail(text: str, room: int, notice: str = "[…]") -> str:

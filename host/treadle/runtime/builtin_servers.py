@@ -14,7 +14,7 @@ from treadle.config.settings import Agent, Settings
 from treadle.core.gates.rules import Gates
 from treadle_servers.definitions import TOOLS
 from treadle_servers.git.config import LOCATION_VARIABLES
-from treadle_servers.protection import GUIDES
+from treadle_servers.instruction_files import GUIDES, PROSE
 from treadle_servers.settings import SETTINGS_VARIABLE, Confinement, HttpAccess, ProxySettings
 
 BUILT_IN_TIMEOUTS = {"fs": 300, "shell": 3700, "http": 300}  # each above the server's own
@@ -47,7 +47,12 @@ def named_instructions(gates: Sequence[Gates], tools: Sequence[str], workspace: 
 def _named_by(gates: Gates, tools: Sequence[str], workspace: str) -> set[str]:
     paths = (PurePath(workspace, text) for text in _paths_in_rules(gates, tools))
     inside = (path.relative_to(workspace) for path in paths if path.is_relative_to(workspace))
-    return {str(path) for path in inside if path.name in GUIDES or "skills" in path.parts}
+    return {str(path) for path in inside if _may_instruct(path)}
+
+
+def _may_instruct(path: PurePath) -> bool:
+    """Any text may be one that a guide imports."""
+    return path.suffix in PROSE or "skills" in path.parts or f"/{path}".endswith(tuple(f"/{name}" for name in GUIDES))
 
 
 def _paths_in_rules(gates: Gates, tools: Sequence[str]) -> Iterator[str]:

@@ -43,7 +43,9 @@ async def prepare(
     protected = await verifier.fingerprints(task.workspace, verify.protect) if verify else {}
     delegates = effective.policy.agents if len(task.ancestors) < MAX_DEPTH else ()
     own = _own_tools(
-        has_outputs=bool(offered or agent.delegate or verify), has_skills=bool(guide.skills), delegates=bool(delegates)
+        has_outputs=bool(offered or agent.delegate or verify),
+        has_skills=guide.has_more_to_read,
+        delegates=bool(delegates),
     )
     lasting = tuple(_tools_for_long_jobs(task, effective))
     system = instructions.system_prompt(_system(agent, lasting), guide, catalog.instructions, deferred)
@@ -68,7 +70,7 @@ async def prepare(
 
 def _own_tools(*, has_outputs: bool, has_skills: bool, delegates: bool) -> Iterator[ToolSpec]:
     """Those of the loop's own tools that the task could have a use for."""
-    if has_outputs:
+    if has_outputs or has_skills:
         yield READ_OUTPUT
     if has_skills:
         yield READ_SKILL

@@ -67,7 +67,9 @@ class Instructions:
 
 def _roots_with_anything_unaccepted(tx: Tx, paths: set[Path]) -> list[str]:
     folders = sorted({str(folder) for path in paths for folder in (path, *path.parents)})
-    return [root for root in folders if any(row.standing == "unaccepted" for row in stored.versions_of_root(tx, root))]
+    rows = [row for root in folders for row in stored.versions_of_root(tx, root)]
+    rows += [row for path in paths for row in stored.versions_under(tx, str(path))]  # as of subfolders' guides
+    return sorted({row.root for row in rows if row.standing == "unaccepted"})
 
 
 def _is_at(passed: PassedOver, path: Path) -> bool:

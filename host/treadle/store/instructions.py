@@ -100,6 +100,13 @@ def current_text(tx: Tx, path: str) -> str | None:
     return next((row.text for row in tx.rows(TextRow, sql, path)), None)
 
 
+def kept_under(tx: Tx, folder: str) -> list[VersionRow]:
+    """The current versions of guides and imports, which are those whose text is kept."""
+    sql = """SELECT v.* FROM instruction_texts t JOIN instruction_versions v ON v.path = t.path AND v.digest = t.digest
+             WHERE t.path >= ? AND t.path < ? AND v.standing = 'current' ORDER BY v.path"""
+    return tx.rows(VersionRow, sql, *_range(folder))
+
+
 def forget_folder(tx: Tx, folder: str) -> None:
     """For a clone that has been deleted. What was unaccepted stays so, since its branch may yet be merged."""
     sql = "DELETE FROM instruction_versions WHERE path >= ? AND path < ? AND standing != 'unaccepted'"

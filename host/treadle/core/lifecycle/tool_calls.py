@@ -9,7 +9,7 @@ import anyio
 
 from treadle.core import events as ev
 from treadle.core import words
-from treadle.core.clip import clip, fits, room_for_call
+from treadle.core.clip import READ_SKILL, clip, first_page, fits, room_for_call
 from treadle.core.gates.admission import SHELL, admit
 from treadle.core.gates.approvals import servers_question
 from treadle.core.gates.delivery import is_delivering
@@ -157,7 +157,8 @@ async def _finish(journal: Journal, world: World, call: Call, result: Result) ->
     room = room_for_call(world.policy(), call.name, calls, state.prepared.model.context_window)
     if not fits(result.text, room):
         kept = await world.keep(state.conversation.output_id(call.id), result.text)
-        result = result.model_copy(update={"text": clip(result.text, room, kept)})
+        shorten = first_page if call.name == READ_SKILL and not state.first_revision else clip
+        result = result.model_copy(update={"text": shorten(result.text, room, kept)})
     remembers = is_remembering(state.tools.get(call.name)) and not result.is_error
     note = note_of(call, state.prepared) if remembers else None
     await journal.record(ev.ToolFinished(call_id=call.id, tool=call.name, result=result, clipped=kept, note=note))

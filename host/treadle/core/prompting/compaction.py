@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from treadle.core import events as ev
 from treadle.core.budget.allowance import affordable_room
 from treadle.core.budget.limits import prefix_bound
-from treadle.core.clip import head_and_tail, one_line
+from treadle.core.clip import READ_SKILL, head_and_tail, one_line
 from treadle.core.lifecycle.stopping import progress
 from treadle.core.ports import Journal, World
+from treadle.core.prompting.skills_in_use import skills_in_use
 from treadle.core.state import State
 from treadle.core.state.messages import MAX_OLDER_MESSAGES
 from treadle.core.untrusted import shortened
@@ -48,10 +49,13 @@ def _room(state: State, window: int) -> int:
 
 def _opening(state: State, summary: str, room: int) -> str:
     conversation = state.conversation
-    parts = task_statement(state, room)
+    skills = [] if state.first_revision else skills_in_use(state, max(room - len(summary.encode()), room // 2))
+    parts = [*task_statement(state, room), *skills]
     parts.append(f"You began this work earlier, and the conversation was restarted to free space. So far:\n{summary}")
     for call in conversation.calls:
         result = conversation.results[call.id]
+        if call.name == READ_SKILL and any(skill.endswith(result.text) for skill in skills):
+            continue
         arguments = one_line(json.dumps(call.arguments, ensure_ascii=False), 300)
         text = head_and_tail(result.text, max(room // len(conversation.calls), 300))
         images = " (and images, which are not carried over)" if result.images else ""

@@ -9,6 +9,7 @@ from treadle.core import events as ev
 from treadle.core.budget.limits import prefix_bound
 from treadle.core.model import ModelInfo
 from treadle.core.prompting.compaction import cautions, listed, task_statement, unsent_notes
+from treadle.core.prompting.skills_in_use import skills_in_use
 from treadle.core.state import State
 from treadle.core.state.progress import call_line, quoted
 from treadle.core.values import AssistantMessage, Call, Result
@@ -38,6 +39,7 @@ def hand_over(state: State, model: ModelInfo) -> ev.Handover | None:
     record = _record(state, room // 2)
     parts = [
         *task_statement(state, room // 8),
+        *skills_in_use(state, room // 4),
         TAKING_OVER,
         record,
         listed(WRITTEN, state.progress.written, room // 4),

@@ -7,13 +7,14 @@ from collections import deque
 from dataclasses import dataclass, field
 
 from treadle.core import events as ev
-from treadle.core.clip import head_and_tail
+from treadle.core.clip import READ_SKILL, head_and_tail
 from treadle.core.values import Call, Result
 
 RECENT_CALLS = 12
 MAX_REMEMBERED = 500  # writes, and denials
 ARGUMENT_BYTES = 400
 RESULT_BYTES = 200
+MAX_SKILLS = 10
 
 
 @dataclass(slots=True)
@@ -22,6 +23,7 @@ class Progress:
     # A line each, oldest first. Writes of unknown outcome are in `Writes` instead.
     written: deque[str] = field(default_factory=lambda: deque(maxlen=MAX_REMEMBERED))
     denied: deque[str] = field(default_factory=lambda: deque(maxlen=MAX_REMEMBERED))
+    skills: dict[str, str] = field(default_factory=dict)  # the text of each that was read, by name, the latest last
     last_words: str = ""  # the model's latest checkpoint or remark
     last_summary: str = ""  # with which the present conversation began, if it is not the first
     nothing_new: bool = True  # no step has been taken since the start or the last checkpoint
@@ -40,8 +42,14 @@ class Progress:
         """Keep the call and its result for checkpoints, and for telling whether the round is a repeat."""
         result = finished.result
         self.recent.append((call, result))
+        if call.name == READ_SKILL and not result.is_error and call.arguments.get("file") in (None, "SKILL.md"):
+            self._note_skill(str(call.arguments.get("name")), result.text)
         gave = finished.clipped.digest if finished.clipped else result.text + "".join(i.data for i in result.images)
         self.this_round.append((call.name + json.dumps(call.arguments, sort_keys=True), gave))
+
+    def _note_skill(self, name: str, text: str) -> None:
+        others = [(other, kept) for other, kept in self.skills.items() if other != name]
+        self.skills = dict([*others, (name, text)][-MAX_SKILLS:])
 
     def note_effect(self, call: Call, finished: ev.ToolFinished, writes: bool) -> None:
         """Remember a write that was made, or a call that was denied."""

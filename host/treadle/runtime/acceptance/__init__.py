@@ -1,6 +1,6 @@
 """No task instructs a later one unasked.
 
-Commands may change AGENTS.md, CLAUDE.md and skills, since git must. But a version that appeared while a task could
+Commands may change guides, what they import, and skills, since git must. But a version that appeared while a task could
 write there is not loaded until a person accepts it.
 
 A task's *window* opens before its first write, and closes when nothing that it started can write any more. At both

@@ -11,15 +11,17 @@ from pathlib import Path
 
 from treadle.runtime.acceptance.scanning import MAX_PATH_BYTES, Version, digest_of, name_of
 from treadle_servers.git.enclosing import Checkout, ask_git
-from treadle_servers.protection import GUIDES, SKILL_FOLDERS
+from treadle_servers.instruction_files import GUIDES, RULE_FOLDERS, SKILL_FOLDERS, is_guide
+from treadle_servers.paths import under
 
 MAX_TIPS = 1000
 MAX_COMMITS = 1000
 MAX_FILES = 200
 MAX_FILE_BYTES = 200_000
-_PATHSPECS = [f":(glob)**/{name}" for name in (*GUIDES, *(f"{folder}/*/**" for folder in SKILL_FOLDERS))]
+_FOLDERS = (*SKILL_FOLDERS, *RULE_FOLDERS)
+_PATHSPECS = [f":(glob)**/{name}" for name in (*GUIDES, *(f"{folder}/**" for folder in _FOLDERS))]
 _INSTRUCTION = re.compile(
-    "(?s)(?P<root>.*?/|)({}|({})/.+)".format(*("|".join(map(re.escape, names)) for names in (GUIDES, SKILL_FOLDERS)))
+    "(?s)(?P<root>|.*?/)({}|({})/.+)".format(*("|".join(map(re.escape, names)) for names in (GUIDES, _FOLDERS)))
 )
 
 
@@ -30,26 +32,31 @@ def tips(checkout: Checkout) -> tuple[str, ...]:
     return tuple(dict.fromkeys(listed.decode(errors="replace").split()))
 
 
-def committed_since(checkout: Checkout, earlier_tips: Sequence[str]) -> list[Version]:
-    """What the commits that have joined local branches since then put in instruction files."""
+def committed_since(checkout: Checkout, earlier_tips: Sequence[str], imports: Sequence[Path]) -> list[Version]:
+    """What the commits that have joined local branches since then put in instruction files, or in `imports`."""
     known = "".join(f"^{tip}\n" for tip in earlier_tips).encode()
     new = ("--ignore-missing", f"--max-count={MAX_COMMITS}", "--branches", "--stdin")
     if not (commits := ask_git(checkout, "rev-list", *new, given=known).stdout):
         return []
     options = ("--stdin", "-r", "-c", "--root", "--raw", "-z", "--no-commit-id", "--no-renames", "--no-abbrev")
-    changes = ask_git(checkout, "diff-tree", *options, "--", *_PATHSPECS, given=commits).stdout
+    changes = ask_git(checkout, "diff-tree", *options, "--", *_pathspecs(checkout.top, imports), given=commits).stdout
     files = list(islice(_files_in(changes, checkout.top), MAX_FILES))
     digests = _digests(checkout, {blob for _, _, blob in files})
     return [Version(root, path, digests[blob], (path,)) for root, path, blob in files if blob in digests]
+
+
+def _pathspecs(top: Path, imports: Sequence[Path]) -> list[str]:
+    others = [path.relative_to(top) for path in imports if under(path, [top]) and not is_guide(path)]
+    return [*_PATHSPECS, *(f":(literal){path}" for path in others[:MAX_FILES])]
 
 
 def _files_in(changes: bytes, top: Path) -> Iterator[tuple[Path, Path, bytes]]:
     """Each file's workspace, path and new blob. A change is its modes, its blobs and a letter, and then its name."""
     fields = changes.split(b"\0")
     for change, name in zip(fields[::2], fields[1::2], strict=False):
-        match = _INSTRUCTION.fullmatch(os.fsdecode(name))
-        if match and len(name_of(top / match[0]).encode()) <= MAX_PATH_BYTES:
-            yield top / match["root"], top / match[0], change.split()[-2]
+        path, match = top / os.fsdecode(name), _INSTRUCTION.fullmatch(os.fsdecode(name))
+        if len(name_of(path).encode()) <= MAX_PATH_BYTES:
+            yield top / match["root"] if match else top, path, change.split()[-2]
 
 
 def _digests(checkout: Checkout, blobs: set[bytes]) -> dict[bytes, str]:

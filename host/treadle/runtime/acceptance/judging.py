@@ -16,11 +16,9 @@ from treadle.store import instructions as stored
 from treadle.store.engine.database import Tx
 from treadle.store.instructions import VersionRow, WindowRow
 from treadle_servers.paths import under
-from treadle_servers.protection import GUIDES
 from treadle_servers.reach import Reach
 
 REMOVED = "removed"  # in place of a digest
-_PROMPT_FILES = (*GUIDES, "SKILL.md")
 
 
 @dataclass(frozen=True)
@@ -34,6 +32,7 @@ class Area:
     tips: tuple[str, ...]  # the commits that its repository's branches were at beforehand
     # For a window that has ended with too much to look at: it still covers whatever last changed before this time.
     ended_at: float | None = None
+    span: tuple[float, float] = (0, 0)  # when its window opened, and when it closed
 
     @property
     def reach(self) -> Reach:
@@ -44,7 +43,7 @@ class Area:
         return inode_of(self.writable[0]) == self.inode
 
     def has_same_files_as(self, other: Area) -> bool:
-        return replace(self, tips=(), ended_at=None) == replace(other, tips=(), ended_at=None)
+        return replace(self, tips=other.tips, ended_at=other.ended_at, span=other.span) == other
 
     def covers(self, version: Version) -> bool:
         if self.ended_at is not None and version.changed_at > self.ended_at:
@@ -52,7 +51,8 @@ class Area:
         return any(map(self.reach.may_change, version.places)) and not under(version.path, self.exempt)
 
     def to_json(self) -> str:
-        return json.dumps([self.writable, self.hidden, self.exempt, self.inode, self.tips, self.ended_at], default=str)
+        folders = (self.writable, self.hidden, self.exempt)
+        return json.dumps([*folders, self.inode, self.tips, self.ended_at, self.span], default=str)
 
 
 def inode_of(folder: Path) -> int:
@@ -63,9 +63,9 @@ def inode_of(folder: Path) -> int:
 
 @lru_cache(maxsize=1024)
 def area_from_json(text: str) -> Area:
-    *folders, inode, tips, ended_at = json.loads(text)
+    *folders, inode, tips, ended_at, span = json.loads(text)
     writable, hidden, exempt = (tuple(map(Path, paths)) for paths in folders)
-    return Area(writable, hidden, exempt, inode, tuple(tips), ended_at)
+    return Area(writable, hidden, exempt, inode, tuple(tips), ended_at, tuple(span))
 
 
 @dataclass(frozen=True)
@@ -162,13 +162,25 @@ def _judge_one(
 
 def _doubt(tx: Tx, version: Version, seen: VersionRow, clone: Clone | None) -> VersionRow | None:
     """A new version that no window covers is a person's, unless git or a copy has brought it from a task."""
-    if clone and version.root == clone.folder:
+    if clone and under(version.root, [clone.folder]):
         return _doubt_in_clone(tx, seen, name_of(clone.source / version.path.relative_to(clone.folder)))
     if is_bundle(version.digest):  # Nobody reads one, so a person's change to a part does not make the rest theirs.
         held = [row for row in stored.versions_at(tx, seen.path) if row.standing == "unaccepted"]
         return replace(seen, task_id=held[0].task_id) if held else None
-    if version.digest == REMOVED or version.path.name not in _PROMPT_FILES:
+    if version.digest == REMOVED or (version.is_of_skill and version.path.name != "SKILL.md"):
         return None  # Many skills have the same licence, or an empty file.
+    writer = _earlier_writer(tx, version) if version.is_imported else None
+    return replace(seen, task_id=writer) if writer else _doubt_as_a_copy(tx, version, seen)
+
+
+def _earlier_writer(tx: Tx, version: Version) -> str | None:
+    """Nobody looked at the file while no guide named it, so go by when it last changed."""
+    areas = ((row.task_id, area_from_json(row.area)) for row in stored.windows_since(tx, 0))
+    during = ((task_id, area) for task_id, area in areas if area.span[0] <= version.changed_at <= area.span[1])
+    return next((task_id for task_id, area in during if area.covers(version)), None)
+
+
+def _doubt_as_a_copy(tx: Tx, version: Version, seen: VersionRow) -> VersionRow | None:
     original = stored.one_with_digest(tx, version.digest, "unaccepted")
     if original is None or stored.one_with_digest(tx, version.digest, "current"):
         return None

@@ -18,8 +18,8 @@ from treadle.runtime.acceptance.review import Review
 from treadle.runtime.acceptance.scanning import contents, digest_of, name_of
 from treadle.store.engine.database import Store, Tx
 from treadle.store.instructions import VersionRow
+from treadle_servers.instruction_files import GUIDES
 from treadle_servers.paths import follow, under
-from treadle_servers.protection import GUIDES
 
 FS_WRITERS = ("fs__write", "fs__edit")
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import hashlib
+import os
 import shlex
 from collections import defaultdict
-from collections.abc import Container, Iterable
+from collections.abc import Container
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,6 +14,7 @@ import anyio.to_thread
 
 from treadle.runtime.acceptance import bundles
 from treadle.runtime.acceptance.earlier import earlier_texts
+from treadle.runtime.acceptance.folders import Folders, folders_above, folders_of
 from treadle.runtime.acceptance.judging import REMOVED, Clone, Verdicts, judge
 from treadle.runtime.acceptance.scanning import Search, Version, name_of
 from treadle.runtime.acceptance.windows import WriteWindows
@@ -20,12 +22,13 @@ from treadle.store import instructions as stored
 from treadle.store.engine.database import Store, Tx
 from treadle.store.instructions import VersionRow
 from treadle_servers.git.repositories import common_folder, git_folder
-from treadle_servers.paths import follow
+from treadle_servers.instruction_files import SKILL_FOLDERS
+from treadle_servers.paths import follow, under
 
 
 @dataclass(frozen=True)
 class PassedOver:
-    """An AGENTS.md, a CLAUDE.md or a whole skill."""
+    """A guide, a file that one imports, or a whole skill."""
 
     path: str
     files: tuple[VersionRow, ...]  # those in it that are unaccepted
@@ -57,6 +60,7 @@ class Review:
     loadable: frozenset[tuple[Path, str]] = frozenset()  # each file's path, with its digest
     passed_over: dict[str, PassedOver] = field(default_factory=dict)  # by path
     earlier: dict[Path, str] = field(default_factory=dict)  # the last accepted text of guides that are passed over
+    folders: Folders = field(default_factory=Folders)  # whose guides apply too
 
 
 async def review(windows: WriteWindows, store: Store, workspace: str, clone_of: str | None = None) -> Review:
@@ -64,19 +68,38 @@ async def review(windows: WriteWindows, store: Store, workspace: str, clone_of: 
     await windows.close_abandoned()
     root = follow(Path(workspace))[0]
     clone = Clone(root, follow(Path(clone_of))[0]) if clone_of else None
-    search = Search(windows.config, roots=(clone.source, root) if clone else (root,))
-    since, has_rows = await store.read(lambda tx: (stored.last_closed(tx), _has_rows(tx, root)))
+    above = await anyio.to_thread.run_sync(folders_above, root, abandon_on_cancel=True)
+    since, has_rows, kept = await store.read(_read_before_scan, root, (*above, root)[0])
+    known = [Path(row.root) for row in kept]
+    folders = await anyio.to_thread.run_sync(folders_of, root, above, known, abandon_on_cancel=True)
+    roots = (*above, root, *folders.below)
+    search = _search(windows.config, roots, kept, clone)
     found = await windows.scan(search)
-    if not (found or has_rows):
+    if not (found or has_rows or search.kept):
         return Review()
     sources = await anyio.to_thread.run_sync(_folders_with_commits, clone.source) if clone else []
     verdicts = await store.submit(lambda tx: _judge(tx, search, found, since, clone, sources), flush=False)
     await windows.keep_texts(verdicts.loadable)
-    ours = {name_of(root), name_of(windows.config)}
-    held = await _without_bytecode(store, [row for row in verdicts.unaccepted if row.root in ours])
+    held = await _without_bytecode(store, _ours(verdicts.unaccepted, clone, windows.config))
     earlier = await store.read(earlier_texts, held) if held else {}
     loadable = frozenset((version.path, version.digest) for version in verdicts.loadable)
-    return Review(loadable, _grouped(held, name_of(windows.config), earlier), earlier)
+    return Review(loadable, _grouped(held, windows.config, earlier), earlier, folders)
+
+
+def _read_before_scan(tx: Tx, root: Path, top: Path) -> tuple[int, bool, list[VersionRow]]:
+    return stored.last_closed(tx), bool(stored.versions_of_root(tx, name_of(root))), stored.kept_under(tx, name_of(top))
+
+
+def _search(config: Path, roots: tuple[Path, ...], kept: list[VersionRow], clone: Clone | None) -> Search:
+    files = tuple((Path(row.root), Path(row.path)) for row in kept if Path(row.root) in roots)
+    sources = [clone.source / root.relative_to(clone.folder) for root in roots if clone and under(root, [clone.folder])]
+    return Search(config, roots=(*sources, *roots), kept=files)
+
+
+def _ours(rows: list[VersionRow], clone: Clone | None, config: Path) -> list[VersionRow]:
+    """Not those of the checkout that was cloned. A file that is both an import and in a skill counts once."""
+    ours = (row for row in rows if not clone or row.root == name_of(config) or under(Path(row.root), [clone.folder]))
+    return list({row.path: row for row in ours}.values())
 
 
 async def _without_bytecode(store: Store, rows: list[VersionRow]) -> list[VersionRow]:
@@ -89,10 +112,6 @@ async def _without_bytecode(store: Store, rows: list[VersionRow]) -> list[Versio
         else:
             left.append(row)
     return left
-
-
-def _has_rows(tx: Tx, root: Path) -> bool:
-    return bool(stored.versions_of_root(tx, name_of(root)))
 
 
 def _judge(
@@ -112,10 +131,18 @@ def _folders_with_commits(source: Path) -> list[Path]:
     return [source, follow(common_folder(follow(folder)[0]))[0]] if folder else [source]
 
 
-def _grouped(rows: Iterable[VersionRow], config: str, earlier: Container[Path]) -> dict[str, PassedOver]:
+def _grouped(rows: list[VersionRow], config: Path, earlier: Container[Path]) -> dict[str, PassedOver]:
     """A skill's files belong together: its text says to run its scripts."""
-    groups = defaultdict[str, list[VersionRow]](list)
+    groups, paths = defaultdict[str, list[VersionRow]](list), {Path(row.path) for row in rows}
     for row in sorted(rows, key=lambda row: row.path):
-        depth = 2 if row.root == config else 3  # skills/NAME, or .claude/skills/NAME
-        groups[str(Path(row.root, *Path(row.path).relative_to(row.root).parts[:depth]))].append(row)
+        groups[str(_skill_of(row, config, paths) or row.path)].append(row)
     return {path: PassedOver(path, tuple(files), Path(path) in earlier) for path, files in groups.items()}
+
+
+def _skill_of(row: VersionRow, config: Path, held: Container[Path]) -> Path | None:
+    """The outermost folder around the file that has a SKILL.md, or had one that is now among the `held`."""
+    path, root = Path(row.path), Path(row.root)
+    tops = [root / "skills"] if row.root == name_of(config) else [root / name for name in SKILL_FOLDERS]
+    inside = [folder for folder in reversed(path.parents) if under(folder.parent, tops)]
+    skills = (folder for folder in inside if folder / "SKILL.md" in held or os.path.lexists(folder / "SKILL.md"))
+    return next(skills, inside[0] if inside else None)

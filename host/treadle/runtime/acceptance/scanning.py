@@ -9,12 +9,21 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 
 from treadle.runtime.acceptance import bundles
+from treadle_servers.instruction_files import (
+    INSTRUCTIONS,
+    SKILL_FOLDERS,
+    guides_in,
+    imported_by,
+    is_linked,
+    may_be_imported,
+    skills_in,
+)
 from treadle_servers.paths import follow, open_file, under
-from treadle_servers.protection import GUIDES, INSTRUCTIONS, SKILL_FOLDERS
 
 MAX_HASHED_BYTES = 4 * 2**20 + 1  # of a file. One more than can be loaded.
 MAX_SKILLS = 200  # that are looked at, in one workspace
@@ -34,6 +43,7 @@ class Version:
     places: tuple[Path, ...]  # Whoever can change one of these can change it: the file, and the links that lead to it.
     is_of_skill: bool = False
     changed_at: float = 0  # when any of those last changed, by the clock that no program can set back
+    is_imported: bool = False  # It instructs only because a guide names it.
 
 
 @dataclass(frozen=True)
@@ -44,6 +54,8 @@ class Search:
     roots: tuple[Path, ...] = ()  # the workspaces
     trees: tuple[Path, ...] = ()  # Any folder in or above these may one day be a workspace.
     hidden: tuple[Path, ...] = ()
+    # The root and path of each guide and import that was loaded before, though nothing may lead to it now.
+    kept: tuple[tuple[Path, Path], ...] = ()
 
 
 class TooMuch(Exception):
@@ -52,17 +64,16 @@ class TooMuch(Exception):
 
 def scan(search: Search, allowance: float = math.inf) -> list[Version]:
     """The allowance counts folder entries and kilobytes."""
-    scanner = _Scanner(search, allowance)
+    scanner, shared = _Scanner(search, allowance), search.config / "skills"
     above = [parent for tree in search.trees for parent in tree.parents]
     roots = dict.fromkeys([*search.roots, *above, *scanner.workspaces_in_trees()])
-    files = [(root, path) for root in roots for path in scanner.files_of_workspace(root)]
     skills = [(root, skill) for root in roots for skill in skills_of(root) if under(follow(skill)[0], [root])]
-    skills += [(search.config, skill) for skill in skills_in(search.config / "skills") if is_linked(skill)]
+    skills += [(search.config, skill) for skill in skills_in(shared) if is_linked(skill, shared)]
     versions = chain(
-        (scanner.version(root, path) for root, path in files),
+        scanner.versions_of_guides(roots),
         (version for root, skill in skills for version in scanner.versions_of_skill(root, skill)),
     )
-    found = list(islice(filter(None, versions), MAX_VERSIONS + 1))
+    found = list(islice(versions, MAX_VERSIONS + 1))
     if len(found) > MAX_VERSIONS:
         raise TooMuch
     return found
@@ -84,19 +95,8 @@ def name_of(path: Path) -> str:
     return os.fsencode(path).decode(errors="backslashreplace")
 
 
-def skills_in(folder: Path) -> list[Path]:
-    with suppress(OSError):
-        return sorted(path.parent for path in folder.glob("*/SKILL.md"))
-    return []
-
-
 def skills_of(workspace: Path) -> list[Path]:
     return [skill for folder in SKILL_FOLDERS for skill in skills_in(workspace / folder)][:MAX_SKILLS]
-
-
-def is_linked(skill: Path) -> bool:
-    """Whether a skill of the config folder is kept elsewhere, where a task may be able to write."""
-    return skill.is_symlink() or (skill / "SKILL.md").is_symlink()
 
 
 def _bundle_of(path: Path, skill: Path) -> Path | None:
@@ -137,9 +137,28 @@ class _Scanner:
             if not _TOP_NAMES.isdisjoint(entry.name for entry in entries):
                 yield Path(folder)
 
-    def files_of_workspace(self, root: Path) -> Iterator[Path]:
-        """Apart from its skills."""
-        yield from (root / name for name in GUIDES if os.path.lexists(root / name))
+    def versions_of_guides(self, roots: Iterable[Path]) -> Iterator[Version]:
+        """With what they import. An import's root is the nearest folder that holds both it and its guide."""
+        guides: dict[Path, Path] = {}
+        imports = {path: root for root, path in self._search.kept}
+        for root in roots:
+            for path in (own := guides_in(root)):
+                guides.setdefault(path, root)
+            for path in imported_by(own, partial(self._may_import, self._top(root))):
+                imports.setdefault(path, Path(os.path.commonpath([root, path])))
+        for path, root in (guides | {path: root for path, root in imports.items() if path not in guides}).items():
+            if version := self.version(root, path):
+                yield replace(version, is_imported=path not in guides)
+
+    def _may_import(self, top: Path, path: Path) -> bool:
+        self._spend(1)
+        private = [folder for folder in (self._search.config, *self._search.hidden) if not under(top, [folder])]
+        return may_be_imported(path, top) and not under(follow(path)[0], private)
+
+    def _top(self, root: Path) -> Path:
+        """The outermost of the folders that were asked for, of those that hold this one."""
+        asked = {*self._search.roots, *self._search.trees}
+        return next((folder for folder in reversed(root.parents) if folder in asked), root)
 
     def versions_of_skill(self, root: Path, skill: Path) -> Iterator[Version]:
         singles, bundled = self._sorted_files(skill)
@@ -158,7 +177,9 @@ class _Scanner:
         real, links = follow(path)
         if not self._is_searched_for((real, *links)):
             return None
-        if len(name_of(path).encode()) > MAX_PATH_BYTES or not (root == self._search.config or under(real, [root])):
+        if len(name_of(path).encode()) > MAX_PATH_BYTES or not (
+            root == self._search.config or under(real, [self._top(root)])
+        ):
             return None
         try:
             data = contents(real)

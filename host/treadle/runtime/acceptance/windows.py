@@ -134,10 +134,13 @@ class WriteWindows:
     async def _close(self, window: WindowRow) -> None:
         """One whose files cannot be checked is only marked as ended, and goes on covering what changed before."""
         area = area_from_json(window.area)
-        committed = await anyio.to_thread.run_sync(_committed_in, area, abandon_on_cancel=True)
+        area, kept = replace(area, span=(area.span[0], clock.now())), await self._store.read(_kept, area)
+        imports = [path for _, path in kept]
+        committed = await anyio.to_thread.run_sync(_committed_in, area, imports, abandon_on_cancel=True)
 
         def closing(tx: Tx) -> None:
             note_commits(tx, window, committed)
+            stored.set_area(tx, window.id, area.to_json())
             stored.close_window(tx, window.id)
 
         def ending(tx: Tx) -> None:
@@ -154,8 +157,10 @@ class WriteWindows:
         """Judge every instruction file in the area, and take the step in the same transaction. False if it cannot."""
         if clock.monotonic() < self._retry_at.get(area.writable, 0):
             return False
-        search = Search(self.config, trees=area.writable, hidden=area.hidden)
-        since, ended = await self._store.read(lambda tx: (stored.last_closed(tx), _ended(tx, area)))
+        since, ended, kept = await self._store.read(
+            lambda tx: (stored.last_closed(tx), _ended(tx, area), _kept(tx, area))
+        )
+        search = Search(self.config, trees=area.writable, hidden=area.hidden, kept=kept)
         try:
             found = await self.scan(search)
         except (TreadleError, OSError) as error:
@@ -172,6 +177,11 @@ class WriteWindows:
 
         await self.keep_texts((await self._store.submit(transaction, flush)).loadable)
         return True
+
+
+def _kept(tx: Tx, area: Area) -> tuple[tuple[Path, Path], ...]:
+    rows = (row for tree in area.writable for row in stored.kept_under(tx, name_of(tree)))
+    return tuple((Path(row.root), Path(row.path)) for row in rows)
 
 
 def _unended(tx: Tx) -> list[WindowRow]:
@@ -195,10 +205,10 @@ def _area_of(confinement: Confinement) -> tuple[Area, list[str]]:
     checkout = checkout_of(reach)
     folders: list[Path] = [*reach.writable, *([checkout.common] if checkout else [])]
     tips = commits.tips(checkout) if checkout else ()
-    area = Area(reach.writable, reach.hidden, reach.unprotected, inode_of(reach.workspace), tips)
+    area = Area(reach.writable, reach.hidden, reach.unprotected, inode_of(reach.workspace), tips, span=(clock.now(), 0))
     return area, list(map(name_of, folders))
 
 
-def _committed_in(area: Area) -> list[Version]:
+def _committed_in(area: Area, imports: list[Path]) -> list[Version]:
     checkout = checkout_of(area.reach)
-    return commits.committed_since(checkout, area.tips) if checkout else []
+    return commits.committed_since(checkout, area.tips, imports) if checkout else []
