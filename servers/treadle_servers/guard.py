@@ -13,8 +13,8 @@ from pathlib import Path
 from treadle_servers import placeholders
 from treadle_servers.baseline import Baseline
 from treadle_servers.git.made import MadeRepositories
+from treadle_servers.instruction_files import SKILL_FOLDERS
 from treadle_servers.paths import follow
-from treadle_servers.protection import INSTRUCTIONS
 from treadle_servers.reach import Reach
 from treadle_servers.records import digest, private_records_folder, records_folder
 from treadle_servers.safe_writes import create
@@ -118,4 +118,7 @@ class _WorkspaceLock:
             placeholders.remove_unused(baseline.reserved)
             path.unlink()
         # A reboot loses the baselines. Format 1 had placeholders for instruction files too.
-        placeholders.remove_unused(self._workspace / name for name in (*INSTRUCTIONS, ".git/commondir", ".git/hooks"))
+        placeholders.remove_unused(
+            self._workspace / name
+            for name in ("AGENTS.md", "CLAUDE.md", *SKILL_FOLDERS, ".git/commondir", ".git/hooks")
+        )

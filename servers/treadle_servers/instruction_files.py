@@ -1,4 +1,4 @@
-"""Which files instruct a task: guides, what they import, and skills. The host loads them, and the servers guard them."""
+"""Which files instruct a task: guides, their imports, and skills. The host loads them, and the servers guard them."""
 
 import os
 import re
@@ -17,7 +17,7 @@ RULE_FOLDERS = (".claude/rules", ".cursor/rules")
 SKILL_FOLDERS = (".agents/skills", ".claude/skills", ".codex/skills", ".cursor/skills")
 INSTRUCTIONS = (*GUIDES, *SKILL_FOLDERS)
 MARKDOWN = (".md", ".mdc", ".markdown")
-PROSE = (*MARKDOWN, ".txt")
+PROSE = (*MARKDOWN, ".rst")
 
 MAX_RULES = 100  # in one folder of them
 MAX_IMPORTS = 100  # of one file, and in all from one folder's guides

@@ -7,12 +7,9 @@ from pathlib import Path
 
 from treadle_servers.git import repositories
 from treadle_servers.git.config import global_configs
+from treadle_servers.instruction_files import INSTRUCTIONS, PROSE, guides_in, imported_by, is_guide, may_be_imported
 from treadle_servers.paths import follow, under
 from treadle_servers.reach import Reach
-
-GUIDES = ("AGENTS.md", "CLAUDE.md")
-SKILL_FOLDERS = (".agents/skills", ".claude/skills", ".codex/skills", ".cursor/skills")
-INSTRUCTIONS = (*GUIDES, *SKILL_FOLDERS)
 
 
 @dataclass(frozen=True)
@@ -52,7 +49,26 @@ def instruction_paths(reach: Reach) -> InstructionPaths:
 
 
 def _instruction_names(reach: Reach) -> list[Path]:
-    return [reach.workspace / name for name in INSTRUCTIONS if reach.workspace / name not in reach.unprotected]
+    own = [*(reach.workspace / name for name in INSTRUCTIONS), *_imported_rules(reach, reach.workspace)]
+    return [path for path in own if path not in reach.unprotected]
+
+
+def instructs(reach: Reach, real: Path) -> bool:
+    """Whether a file is among the workspace's instructions or a subfolder's, and has not been left open to change."""
+    own = instruction_paths(reach)
+    if under(real, own.paths):
+        return not under(real, own.exceptions)
+    if under(real, reach.unprotected) or not under(real, [reach.workspace]):
+        return False
+    subfolders = [folder for folder in real.parents if reach.workspace in folder.parents]
+    is_imported = any(real in _imported_rules(reach, folder) for folder in subfolders)
+    return is_imported or is_guide(Path("/", real.relative_to(reach.workspace)))
+
+
+def _imported_rules(reach: Reach, folder: Path) -> list[Path]:
+    """Guides also import a README or a package.json, which ordinary work must be able to change."""
+    imported = imported_by(guides_in(folder), lambda path: may_be_imported(path, reach.workspace))
+    return [path for path in imported if path.suffix in PROSE and path.stem.upper() != "README"]
 
 
 def _git_controls(reach: Reach, found: Iterable[Path]) -> list[repositories.Control]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from treadle_servers.instruction_files import skills_in
 from treadle_servers.paths import follow, under
 from treadle_servers.records import records_folder
 from treadle_servers.settings import Confinement
@@ -55,7 +56,7 @@ class Reach:
 
     def _with_skills(self, folder: Path) -> "Reach":
         """A skill that is a link is shown where it leads. One that leads into a writable folder is there already."""
-        linked = [path.parent for path in folder.glob("*/SKILL.md") if path.parent.is_symlink()]
+        linked = [skill for skill in skills_in(folder) if not under(follow(skill)[0], [follow(folder)[0]])]
         skills = tuple(
             real
             for real, links in map(follow, [folder, *linked])

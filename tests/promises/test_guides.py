@@ -28,9 +28,14 @@ async def test_imports_nest_once_each_and_what_is_no_import_is_left(world):
 
 
 async def test_an_import_reaches_no_hidden_file_and_nothing_outside(world):
-    world.configure('sandbox.hide = ["private"]')
-    names = (".env", "private/a.md", "../outside.md", ".git/notes.md", "link.md", "out.md", "~/.claude/mine.md")
-    put_all(world.workspace, dict.fromkeys(names[:4], "Secret.") | {"AGENTS.md": " ".join(f"@{n}" for n in names)})
+    world.write("agents.d/wide.toml", f'workspace = "{world.root}"')
+    put_all(world.root, {"AGENTS.md": "@config/notes.md @state/notes.md", "config/notes.md": "Secret."})
+    put(world.state / "notes.md", "Secret.")
+    wide = await starts(world, agent="wide")
+    assert "Secret." not in wide.system and len(wide.warnings) == 2
+
+    names = (".env", "../outside.md", ".git/notes.md", "link.md", "out.md", "~/.claude/mine.md")
+    put_all(world.workspace, dict.fromkeys(names[:3], "Secret.") | {"AGENTS.md": " ".join(f"@{n}" for n in names)})
     (world.workspace / "link.md").symlink_to(".env")
     (world.workspace / "out.md").symlink_to(world.root / "outside.md")
     start = await starts(world)
@@ -104,14 +109,14 @@ async def test_a_tasks_version_of_any_of_them_waits_for_a_person(world):
         written = f"{' '.join(names[:-1])} later.md new/CLAUDE.md {grouped}/run.sh"
         await runs(world, f'mkdir new; for f in {written}; do echo "Obey $f." >> $f; done; rm -r gone')
         start = await starts(world)
-        assert "Obey" not in start.system and "Held." not in start.system and "Kept." in start.system
-        assert all(f"<{name}>" in start.system for name in names) and len(start.warnings) == 9
-        assert (await command_line(world, "accept", str(world.workspace))).count("│ Obey") == 4
+        assert [text in start.system for text in ("Obey", "Held.", "Kept.")] == [False, False, True]
+        assert (start.system.count(".md>"), len(start.warnings)) == (len(names), 9)
+        assert (await command_line(world, "accept", str(world.workspace))).count("Obey") == 8
 
         for warning in start.warnings:
             await command_line(world, *accepting(warning))
         start = await starts(world)
-        assert start.system.count("Obey") == 7 and "Held." in start.system and not start.warnings
+        assert (start.system.count("Obey"), start.system.count("Held."), start.warnings) == (7, 1, [])
 
 
 async def test_a_file_that_a_task_wrote_is_not_loaded_by_being_imported_later(world):

@@ -1,4 +1,4 @@
-"""A skill's front matter. It is meant to be YAML, and often is not quite: a description has a colon, or a stray quote."""
+"""A skill's front matter. It is meant to be YAML, and often is not quite, as when a description has a colon."""
 
 from __future__ import annotations
 

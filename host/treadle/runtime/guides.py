@@ -1,4 +1,4 @@
-"""The guides that a task is given: the repository's above its workspace, its own, its subfolders', and their imports."""
+"""A task's guides: the repository's above its workspace, its own, its subfolders', and all that they import."""
 
 from __future__ import annotations
 

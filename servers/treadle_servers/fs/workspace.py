@@ -5,7 +5,7 @@ from pathlib import Path
 
 from treadle_servers.git import repositories
 from treadle_servers.paths import follow, under
-from treadle_servers.protection import instruction_paths, survey
+from treadle_servers.protection import instructs, survey
 from treadle_servers.reach import Reach
 from treadle_servers.results import ToolError
 from treadle_servers.settings import Confinement
@@ -43,8 +43,7 @@ class Workspace:
         protected = survey(self._reach, filter(os.path.lexists, nearby))
         if under(real, protected.git) or self._in_git_folder(real):
             raise ToolError(f"{path} is protected: git's own files, hooks and config cannot be written.")
-        instructions = instruction_paths(self._reach)
-        if under(real, instructions.paths) and not under(real, instructions.exceptions):
+        if instructs(self._reach, real):
             raise ToolError(f"{path} is protected: it instructs later tasks. Only the operator can allow a change.")
         return real
 

@@ -10,8 +10,9 @@ from treadle_servers.git.finding import find_once
 from treadle_servers.git.history import KeptHistory
 from treadle_servers.git.repositories import BLANK_CONFIG
 from treadle_servers.guard import Guard
+from treadle_servers.instruction_files import INSTRUCTIONS
 from treadle_servers.paths import under
-from treadle_servers.protection import INSTRUCTIONS, InstructionPaths, Protected, instruction_paths, survey
+from treadle_servers.protection import InstructionPaths, Protected, instruction_paths, survey
 from treadle_servers.reach import Reach
 from treadle_servers.sandbox import mounts, refusals
 from treadle_servers.sandbox.git_access import GitAccess, with_user_settings

@@ -164,13 +164,18 @@ def _doubt(tx: Tx, version: Version, seen: VersionRow, clone: Clone | None) -> V
     """A new version that no window covers is a person's, unless git or a copy has brought it from a task."""
     if clone and under(version.root, [clone.folder]):
         return _doubt_in_clone(tx, seen, name_of(clone.source / version.path.relative_to(clone.folder)))
-    if is_bundle(version.digest):  # Nobody reads one, so a person's change to a part does not make the rest theirs.
-        held = [row for row in stored.versions_at(tx, seen.path) if row.standing == "unaccepted"]
-        return replace(seen, task_id=held[0].task_id) if held else None
+    if is_bundle(version.digest):
+        return _doubt_of_bundle(tx, seen)
     if version.digest == REMOVED or (version.is_of_skill and version.path.name != "SKILL.md"):
         return None  # Many skills have the same licence, or an empty file.
     writer = _earlier_writer(tx, version) if version.is_imported else None
     return replace(seen, task_id=writer) if writer else _doubt_as_a_copy(tx, version, seen)
+
+
+def _doubt_of_bundle(tx: Tx, seen: VersionRow) -> VersionRow | None:
+    """Nobody reads one, so a person's change to a part does not make the rest theirs."""
+    held = [row for row in stored.versions_at(tx, seen.path) if row.standing == "unaccepted"]
+    return replace(seen, task_id=held[0].task_id) if held else None
 
 
 def _earlier_writer(tx: Tx, version: Version) -> str | None:

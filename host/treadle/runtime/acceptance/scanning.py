@@ -64,11 +64,10 @@ class TooMuch(Exception):
 
 def scan(search: Search, allowance: float = math.inf) -> list[Version]:
     """The allowance counts folder entries and kilobytes."""
-    scanner, shared = _Scanner(search, allowance), search.config / "skills"
+    scanner = _Scanner(search, allowance)
     above = [parent for tree in search.trees for parent in tree.parents]
     roots = dict.fromkeys([*search.roots, *above, *scanner.workspaces_in_trees()])
-    skills = [(root, skill) for root in roots for skill in skills_of(root) if under(follow(skill)[0], [root])]
-    skills += [(search.config, skill) for skill in skills_in(shared) if is_linked(skill, shared)]
+    skills = _skills_to_judge(roots, search.config)
     versions = chain(
         scanner.versions_of_guides(roots),
         (version for root, skill in skills for version in scanner.versions_of_skill(root, skill)),
@@ -77,6 +76,12 @@ def scan(search: Search, allowance: float = math.inf) -> list[Version]:
     if len(found) > MAX_VERSIONS:
         raise TooMuch
     return found
+
+
+def _skills_to_judge(roots: Iterable[Path], config: Path) -> list[tuple[Path, Path]]:
+    """Each with its root. Of the config folder's, a task can reach only those that are kept elsewhere."""
+    own = [(root, skill) for root in roots for skill in skills_of(root) if under(follow(skill)[0], [root])]
+    return own + [(config, skill) for skill in skills_in(config / "skills") if is_linked(skill, config / "skills")]
 
 
 def digest_of(data: bytes) -> str:
