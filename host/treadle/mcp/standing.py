@@ -23,7 +23,7 @@ FOR_A_PERSON = (
     "user, who can use `treadle approvals` or the dashboard. It then goes on by itself."
 )
 OUT_OF_BUDGET = "It ran out of budget before it finished. Only a person can raise that: tell the user."
-IN_DOUBT = "A write may or may not have taken effect. Tell the user, who should check before the task goes on."
+IN_DOUBT = "A write may or may not have taken effect. Tell the user, who must check it and resume the task."
 ENDINGS = {
     "done": "It has finished. For more work in the same conversation, call steer_task.",
     "failed": "It failed, for the reason given. Once that is mended, steer_task tries again.",
@@ -40,6 +40,10 @@ class Standing:
     @property
     def is_under_way(self) -> bool:
         return self.task["status"] in ("queued", "running") and not self.asked
+
+    @property
+    def is_in_doubt(self) -> bool:
+        return (self.task["status"], self.task["reason"]) == ("escalated", "outcome_unknown")
 
 
 async def standing_of(api: Api, task: Json) -> Standing:
@@ -124,4 +128,4 @@ def _advice(standing: Standing) -> str:
         return ENDINGS.get(task["status"], UNDER_WAY)
     if task["reason"] in ("steps", "tokens", "usd", "seconds"):
         return OUT_OF_BUDGET
-    return IN_DOUBT if task["reason"] == "outcome_unknown" else ENDINGS["escalated"]
+    return IN_DOUBT if standing.is_in_doubt else ENDINGS["escalated"]

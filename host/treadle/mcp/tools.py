@@ -17,7 +17,7 @@ from treadle.core.values import Json
 from treadle.errors import TreadleError
 from treadle.mcp import progress
 from treadle.mcp.api import Api
-from treadle.mcp.standing import page, report, settled, standing_of
+from treadle.mcp.standing import IN_DOUBT, Standing, page, report, settled, standing_of
 
 MAX_WAIT_SECONDS = 600
 PAGE_EVENTS = 200
@@ -74,6 +74,8 @@ class SubmitTask(Tool):
     idempotency_key: RetryKey = None
 
     async def run(self, api: Api) -> Json:
+        if not api.daemon:
+            raise TreadleError("No daemon is running, so no task was made. Ask the user to start `treadle serve`.")
         task = await api.post(
             "tasks", self.idempotency_key, prompt=self.prompt, agent=self.agent, workspace=self.workspace
         )
@@ -142,14 +144,21 @@ class SteerTask(Tool):
 
     async def run(self, api: Api) -> Json:
         before = await standing_of(api, await api.get(f"tasks/{self.task_id}"))
-        if question := next((asked for asked in before.asked if asked["question"]), None):
-            raise TreadleError(  # A message would close the question, and be taken for its answer.
-                "The message was not sent: this task has asked a question, which only a person may answer. Show it "
-                f"to the user, who can run `treadle answer {question['id']} TEXT` or use the dashboard. It asks: "
-                + one_line(question["question"]["text"], 2000)
-            )
+        _refuse_what_is_for_a_person(before)
         task = await api.post(f"tasks/{before.task['id']}/resume", self.idempotency_key, message=self.message)
         return report(api, await settled(api, task, self.wait_seconds))
+
+
+def _refuse_what_is_for_a_person(standing: Standing) -> None:
+    """A message would close a question and be taken for its answer, or pass over a write that nobody has checked."""
+    if question := next((asked for asked in standing.asked if asked["question"]), None):
+        raise TreadleError(
+            "The message was not sent: this task has asked a question, which only a person may answer. Show it to "
+            f"the user, who can run `treadle answer {question['id']} TEXT` or use the dashboard. It asks: "
+            + one_line(question["question"]["text"], 2000)
+        )
+    if standing.is_in_doubt:
+        raise TreadleError(f"The message was not sent. {IN_DOUBT}")
 
 
 class CancelTask(Tool):

@@ -2,11 +2,18 @@
 
 from __future__ import annotations
 
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.requests import Request
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from treadle.api.app import MAX_BODY_VALUES
 from treadle.api.callers import caller_of, serving_as
 from treadle.api.queries import checking_query
+from treadle.core.json_size import ValueCounter
+from treadle.errors import TooLarge
 from treadle.service.tokens import Tokens
+from treadle.web.bodies import read_body
+
+MAX_BODY_BYTES = 4 * 2**20
 
 
 class McpEndpoint:
@@ -20,5 +27,18 @@ class McpEndpoint:
         from treadle.mcp.server import serve_request
 
         send = checking_query("POST /mcp", [], scope, send)
+        receive = await _with_bounded_body(Request(scope, receive))
         as_the_caller = serving_as(caller_of(scope), self._api, self._tokens)
         await serve_request(lambda: Api(httpx2.ASGITransport(as_the_caller)), scope, receive, send)
+
+
+async def _with_bounded_body(request: Request) -> Receive:
+    """Reads the body within the API's limits on time and values, which the SDK lacks, and offers it again."""
+    unread = [await read_body(request, MAX_BODY_BYTES)]
+    if ValueCounter().add(unread[0]) > MAX_BODY_VALUES:
+        raise TooLarge(f"The body has over {MAX_BODY_VALUES:,} JSON values. Send fewer.")
+
+    async def receive() -> Message:
+        return {"type": "http.request", "body": unread.pop()} if unread else await request.receive()
+
+    return receive
