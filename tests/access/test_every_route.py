@@ -98,7 +98,7 @@ def blue(daemon):
 
 def test_the_table_has_every_route_and_every_role(daemon):
     paths = daemon.api.get("/openapi.json").json()["paths"]
-    dashboard = make_dashboard(None, Dashboard(listen="127.0.0.1:1", token=TOKEN), daemon.places, None)._app
+    dashboard = make_dashboard(object(), Dashboard(listen="127.0.0.1:1", token=TOKEN), daemon.places, None)._app
     served = [f"{method.upper()} {path}" for path, methods in paths.items() for method in methods]
 
     assert sorted(served) == sorted([*(row.route for row in TABLE), "GET /healthz"])

@@ -21,10 +21,10 @@ def submit(client, key=None, **fields):
     return client.post("/v1/tasks", json=body, headers={"Idempotency-Key": key} if key else {})
 
 
-@pytest.mark.parametrize(
-    "budget",
-    [{"usd": 2.01}, {"steps": 251}, {"tokens": 10**9}, {"seconds": 3601}, {"output_tokens": 16_001}, {"wait_seconds": 10**7}],
-)  # fmt: skip
+ABOVE = {"usd": 2.01, "steps": 251, "tokens": 10**9, "seconds": 3601, "output_tokens": 16_001, "wait_seconds": 10**7}
+
+
+@pytest.mark.parametrize("budget", [{limit: amount} for limit, amount in ABOVE.items()], ids=ABOVE)
 def test_a_submitter_raises_no_limit_when_it_submits_or_resumes(daemon, ci, budget):
     task = daemon.run(ci, "Go", agent="red", budget={"usd": 1})
     resume = ci.post(f"/v1/tasks/{task['id']}/resume", json={"message": "More", "budget": budget})

@@ -246,3 +246,29 @@ def test_a_foreground_run_shares_the_ledger_and_a_dead_ones_reservation_is_settl
         assert json.loads(laptop.cli("show", "--json", task["id"]).stdout)["status"] == "escalated"
     finally:
         laptop.close()
+
+
+def test_a_token_has_its_agents_on_every_node_and_dies_on_all_at_once(cluster):
+    a, b, c = cluster.all
+    cluster.write("agents.d/theirs.toml", 'gates.ask = ["stub__effect"]')
+    cluster.plans["their write"], cluster.plans["held"] = [effect("theirs")], [say("Late.", hold=cluster.hold())]
+    made = a.api.post("/v1/tokens", json={"name": "ci", "role": "submitter", "agents": ["theirs"]}).json()
+    ci = {"headers": {"Authorization": f"Bearer {made['token']}"}}
+    other = a.wait(a.post("not theirs"))
+
+    own = c.wait(b.api.post("/v1/tasks", json={"prompt": "their write", "agent": "theirs", "thread": "t"}, **ci).json())
+
+    assert [task["submitted_by"] for task in c.api.get("/v1/tasks", **ci).json()["items"]] == ["ci"]
+    assert c.api.get(f"/v1/tasks/{other['id']}", **ci).status_code == 404
+    [approval] = c.api.get("/v1/approvals", **ci).json()["items"]
+    assert c.api.get(f"/v1/approvals/{approval['id'][:8]}", **ci).json()["task_id"] == own["id"]
+    status = c.api.get("/v1/status", **ci).json()
+    assert (status["tasks"]["waiting"], status["spend"]["usd"]) == (1, own["usage"]["usd"])
+    assert [c.api.get(f"/v1/{path}", **ci).status_code for path in ("spend", "memory")] == [200, 200]
+
+    held = a.post("held", agent="theirs")
+    with c.api.stream("GET", f"/v1/tasks/{held['id']}/events?follow=1", **ci) as stream:
+        a.api.post("/v1/tokens/ci/revoke").raise_for_status()
+        assert b.api.get("/v1/tasks", **ci).status_code == 401
+        with pytest.raises((httpx2.RemoteProtocolError, httpx2.ReadError)):
+            stream.read()
