@@ -26,6 +26,7 @@ def isolated(world, toml=""):
 async def test_the_virtualenv_imports_the_clones_code_and_cannot_be_changed(world, remote):
     isolated(world)
     command = "python -c 'import calc; print(calc.__file__)'; git status --short; echo >> .venv/pyvenv.cfg"
+    command += "; git remote add up https://example.test/r"
     world.model.will(use("shell__run", {"command": command}), say("Seen."))
 
     task = await world.run()
@@ -34,6 +35,7 @@ async def test_the_virtualenv_imports_the_clones_code_and_cannot_be_changed(worl
     assert f"{task['workspace']}/src/calc/__init__.py" in said
     assert "Read-only file system" in said and "??" not in said
     assert git(task["workspace"], "branch", "--show-current") == f"treadle/{task['id']}"
+    assert "up" in git(task["workspace"], "remote").split()
     assert (world.workspace / ".venv/bin/pytest").read_text().startswith(f"#!{world.workspace}/.venv/bin/python")
     clones.remove(task["workspace"])
     assert not [*world.places.data.glob("*/*")]

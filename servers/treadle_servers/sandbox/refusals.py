@@ -39,8 +39,10 @@ READ_ONLY = (
 def explain(output: str, reach: Reach, protected: Protected, instructions: Iterable[Path] = ()) -> str:
     """A note for a command's result, or nothing if no guard seems to have refused."""
     refusals = "\n".join(filter(_is_refusal, output[-20_000:].splitlines()))
-    if not refusals:
-        return ""
+    return _note_on(refusals, reach, protected, instructions) if refusals else ""
+
+
+def _note_on(refusals: str, reach: Reach, protected: Protected, instructions: Iterable[Path]) -> str:
     if skills := _mentioned(reach.skills, refusals, reach):
         return SKILLS.format(names=listed(skills, reach))
     if _mentioned(reach.attachments, refusals, reach):
@@ -48,13 +50,17 @@ def explain(output: str, reach: Reach, protected: Protected, instructions: Itera
     if guides := _mentioned(instructions, refusals, reach):
         return INSTRUCTIONS.format(names=listed(guides, reach))
     if git := _mentioned(protected.git, refusals, reach):
-        in_work_tree = any(".git" not in path.parts for path in git)
-        return GIT_GUARD.format(names=listed(git, reach), more=TRACKED_HOOKS if in_work_tree else "")
+        return _of_git(git, reach)
     if private := _mentioned((path for path in reach.hidden if under(path, reach.writable)), refusals, reach):
         return PRIVATE.format(names=listed(private, reach))
     if held := _inside_mentioned(protected.git, refusals, reach):
         return GIT_GUARD.format(names=listed(held, reach), more="")
     return READ_ONLY.format(names=", ".join(map(_printable, map(str, reach.writable))))
+
+
+def _of_git(paths: list[Path], reach: Reach) -> str:
+    in_work_tree = any(".git" not in path.parts for path in paths)
+    return GIT_GUARD.format(names=listed(paths, reach), more=TRACKED_HOOKS if in_work_tree else "")
 
 
 def _is_refusal(line: str) -> bool:
