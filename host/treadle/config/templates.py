@@ -59,6 +59,7 @@ _run: ContextVar[_Run] = ContextVar("run")
 @dataclass(frozen=True)
 class Template:
     variables: frozenset[str]
+    own_names: frozenset[str]  # that it sets. Jinja counts one that is set within an `if` among its variables.
     _template: jinja2.Template
 
     def render(self, values: Mapping[str, object], show: Callable[[object], str]) -> str:
@@ -89,7 +90,9 @@ def compiled(source: str, expression: bool = False) -> Template:
         for loop in list(tree.find_all(nodes.For)):
             loop.iter = nodes.Filter(loop.iter, "_counted", [], [], None, None, lineno=loop.lineno)
         tree.set_environment(_SANDBOX)
-        return Template(frozenset(meta.find_undeclared_variables(tree)), _SANDBOX.from_string(tree))
+        targets = (assignment.target for assignment in tree.find_all(nodes.Assign))
+        own_names = frozenset(target.name for target in targets if isinstance(target, nodes.Name))
+        return Template(frozenset(meta.find_undeclared_variables(tree)), own_names, _SANDBOX.from_string(tree))
     except jinja2.TemplateSyntaxError as error:
         raise ValueError(f"line {error.lineno} of it is not valid Jinja: {error.message}") from None
     except (RecursionError, SyntaxError):

@@ -114,7 +114,7 @@ class Trigger(Setting):
     def _compiles(cls, source: str, info: ValidationInfo) -> str:
         if not source.strip():
             raise ValueError("it is empty; fill it in")
-        if unknown := sorted(_names(source, info.field_name == "when") - set(cls.variables)):
+        if unknown := sorted(_names(source, info.field_name == "when", own=False) - set(cls.variables)):
             raise ValueError(f"there is no variable {unknown[0]}. There are: {', '.join(cls.variables)}")
         return source
 
@@ -123,12 +123,14 @@ class Trigger(Setting):
         return in_templates or variable in _names(self.when or "", expression=True)
 
 
-def _names(source: str, expression: bool = False) -> frozenset[str]:
+def _names(source: str, expression: bool = False, own: bool = True) -> frozenset[str]:
+    """The variables that a template reads, with or without those that it sets itself."""
     if not (source if expression else "{" in source):
         return frozenset()
     from treadle.config import templates
 
-    return templates.compiled(source, expression).variables
+    template = templates.compiled(source, expression)
+    return template.variables if own else template.variables - template.own_names
 
 
 class Webhook(Trigger):

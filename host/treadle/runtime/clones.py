@@ -27,6 +27,7 @@ from treadle_servers.virtualenv import NAMES
 GIT_SECONDS = 900
 MAX_BYTES = 64_000_000  # of what git prints, which may be every file's name
 BASE = "refs/treadle/base"  # the commit that the task began from
+TIP = "tip"  # stands for the task's branch or, until that has a commit, for BASE
 PRIVATE_FOLDERS = "annexes"  # the name on disk, which existing clones link to
 REMEDY = (
     'With isolate = "clone", git must be installed and the workspace must be the top of a repository with a commit.'
@@ -100,10 +101,10 @@ async def ensure(task: TaskCreated) -> None:
 async def commit(task: TaskCreated, message: str) -> str | None:
     """Commit the workspace's files as they are to the task's branch in `repository`. None if nothing has changed."""
     bare, ref, tree = repository(task), f"refs/heads/{branch(task)}", await write_tree(task)
-    earlier = await resolve(task, ref)  # A follow-up goes on top.
+    earlier = (await refs(task)).get(ref)  # A follow-up goes on top.
     parent = earlier or BASE
     if tree == await _git(bare, "rev-parse", f"{parent}^{{tree}}"):
-        return earlier or None
+        return earlier
     author = []
     for key, default in (("user.name", "Treadle"), ("user.email", "treadle@localhost")):
         author += ["-c", f"{key}={await _git(bare, 'config', '--default', default, key)}"]
@@ -119,12 +120,15 @@ async def write_tree(task: TaskCreated) -> str:
 
 async def tip(task: TaskCreated) -> str:
     """The commit that the workspace's changes are changes to."""
-    return await resolve(task, f"refs/heads/{branch(task)}") or await resolve(task, BASE)
+    return (await refs(task))[TIP]
 
 
-async def resolve(task: TaskCreated, ref: str) -> str:
-    """Empty if `repository` has no such ref."""
-    return await git(task, "for-each-ref", "--format=%(objectname)", ref)
+async def refs(task: TaskCreated) -> dict[str, str]:
+    """The commits of Treadle's own refs in `repository`, of the task's branch if it has one yet, and of TIP."""
+    own = f"refs/heads/{branch(task)}"
+    listed = await git(task, "for-each-ref", "--format=%(refname) %(objectname)", "refs/treadle/*", own)
+    found = dict(line.split() for line in listed.splitlines())
+    return found | {TIP: found.get(own, found.get(BASE, BASE))}
 
 
 async def git(task: TaskCreated, *arguments: str) -> str:

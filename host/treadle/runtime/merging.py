@@ -75,9 +75,10 @@ class Plan:
 
 async def note_what_was_pushed(task: TaskCreated) -> None:
     """Before `sync` moves UPSTREAM. If someone has rewritten the branch, only this tells what they began from."""
-    if not (task.clone_of and (upstream := await clones.resolve(task, UPSTREAM))):
+    refs = await clones.refs(task) if task.clone_of else {}
+    if not (upstream := refs.get(UPSTREAM)) or upstream == refs.get(SHARED):
         return
-    if not await clones.git(task, "rev-list", "--max-count=1", upstream, f"^{await clones.tip(task)}"):
+    if not await clones.git(task, "rev-list", "--max-count=1", upstream, f"^{refs[clones.TIP]}"):
         await clones.git(task, "update-ref", SHARED, upstream)
 
 
@@ -100,10 +101,10 @@ async def take_upstream(state: State, confinement: Confinement, stop: Callable[[
 
 async def _plan(task: TaskCreated, number: int, stop: Callable[[], Awaitable[None]]) -> Plan | None:
     """None if upstream has nothing new."""
-    upstream, tip = await clones.resolve(task, UPSTREAM), await clones.tip(task)
+    refs = await clones.refs(task)
+    upstream, tip, known = refs.get(UPSTREAM), refs[clones.TIP], refs.get(SHARED, clones.BASE)
     if not upstream or upstream == tip:
         return None
-    known = await clones.resolve(task, SHARED) or clones.BASE
     if (shared := await clones.git(task, "merge-base", tip, known, upstream)) == upstream:
         return None
     await stop()
@@ -145,7 +146,7 @@ async def _carry_out(task: TaskCreated, plan: Plan) -> None:
     if plan.files_before != plan.files_after:
         await clones.script(task, CHECK_OUT, plan.files_before, plan.files_after)
     branch = f"refs/heads/{clones.branch(task)}"
-    if await clones.resolve(task, clones.BASE) in (plan.shared, plan.upstream):  # It has published nothing yet.
+    if (await clones.refs(task))[clones.BASE] in (plan.shared, plan.upstream):  # It has published nothing yet.
         await clones.git(task, "update-ref", clones.BASE, plan.upstream)
         await clones.git(task, "update-ref", "-d", branch)
     else:
@@ -155,15 +156,18 @@ async def _carry_out(task: TaskCreated, plan: Plan) -> None:
 
 async def _move_clones_branch(task: TaskCreated, confinement: Confinement, stop: Callable[[], Awaitable[None]]) -> None:
     """So that `git log` and `git diff` tell the model the truth. What is pushed does not depend on it."""
-    shared, has = await clones.resolve(task, SHARED), await clones.resolve(task, IN_CLONE)
-    packs = Path(task.workspace, ".git/objects/pack")
-    if not shared or shared == has:
+    refs = await clones.refs(task)
+    if not (shared := refs.get(SHARED)):
         return
+    # The bare repository's HEAD is still the commit that both were cloned at.
+    has = refs.get(IN_CLONE) or await clones.git(task, "rev-parse", "HEAD")
+    if shared == has:
+        return
+    packs = Path(task.workspace, ".git/objects/pack")
     await stop()
     if not (packs.is_dir() and packs.resolve() == Path(task.workspace).resolve() / ".git/objects/pack"):
         return
-    # The bare repository's HEAD is still the commit that both were cloned at.
-    await clones.script(task, PACK, shared, has or "HEAD", str(packs))
+    await clones.script(task, PACK, shared, has, str(packs))
     env = clones.NO_HOOKS | {"COMMIT": shared}
     moved = await run_command(without_writes(confinement), MOVE_CLONES_BRANCH, clones.GIT_SECONDS, env, task_id=task.id)
     if moved.exit_code == 0:

@@ -5,6 +5,7 @@ They go to a folder in the clone's `.git`, from where the model or a person can 
 
 from __future__ import annotations
 
+import re
 import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
@@ -24,6 +25,7 @@ from treadle_servers.settings import Confinement
 LIST_NEW = """git read-tree "$1"; shift
 git ls-files -z --others --exclude-standard "$@"
 """
+LIST_TRACKED = "git ls-files -z | od -An -v -tx1"  # in hex, since a sandbox gives output as a terminal would show it
 
 
 async def set_aside(task: TaskCreated, effective: EffectiveConfig) -> str:
@@ -48,9 +50,10 @@ async def set_aside(task: TaskCreated, effective: EffectiveConfig) -> str:
 async def _added(task: TaskCreated, confinement: Confinement) -> set[str]:
     """What the clone's own git tracks. The model can write that repository, so it is asked in the sandbox."""
     listed = await run_command(
-        without_writes(confinement), "git ls-files -z", clones.GIT_SECONDS, clones.NO_HOOKS, clones.MAX_BYTES, task.id
+        without_writes(confinement), LIST_TRACKED, clones.GIT_SECONDS, clones.NO_HOOKS, clones.MAX_BYTES, task.id
     )
-    return set(listed.output.split("\0")) if listed.exit_code == 0 else set()
+    names = bytes.fromhex("".join(re.findall(r"(?m)^(?: [0-9a-f]{2})+$", listed.output)))
+    return set(names.decode(errors="replace").split("\0"))
 
 
 def _move(workspace: Path, paths: Sequence[str]) -> Path:

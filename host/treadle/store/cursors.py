@@ -56,12 +56,13 @@ def last_task(tx: Tx, trigger: str) -> TaskRow | None:
 
 
 def is_busy(tx: Tx, trigger: str) -> bool:
-    """Whether any task of the trigger's is queued or running."""
-    sql = "SELECT 1 FROM tasks WHERE status IN ('queued', 'running') AND trigger_name = ? LIMIT 1"
+    """Whether any task is queued or running for the trigger, whichever began its thread."""
+    sql = "SELECT 1 FROM tasks WHERE status IN ('queued', 'running') AND turn_trigger = ? LIMIT 1"
     return tx.one(sql, trigger) is not None
 
 
 def active_since(tx: Tx, trigger: str, at: float, job_seconds: float) -> list[TaskRow]:
     """The trigger's tasks that may have done something since then. A parked one's jobs last for `job_seconds`."""
     active = "status = 'running' OR updated_at >= ? OR (status IN ('queued', 'waiting') AND updated_at >= ?)"
-    return tasks_where(tx, f"trigger_name = ? AND seq > 1 AND ({active})", trigger, at, at - job_seconds)
+    own = "trigger_name = ? OR (thread IS NOT NULL AND turn_trigger = ?)"
+    return tasks_where(tx, f"({own}) AND seq > 1 AND ({active})", trigger, trigger, at, at - job_seconds)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import logging
 import math
 from dataclasses import asdict, dataclass, replace
 
@@ -23,6 +24,8 @@ from treadle.triggers import poll_output
 from treadle.triggers.firing import Firing, NotNow
 from treadle.triggers.rendering import Rendered, Unrenderable, render
 from treadle.triggers.schedules import LONGEST_SLEEP_SECONDS, next_time
+
+log = logging.getLogger(__name__)
 
 FULL_QUEUE_SECONDS = 10  # between tries
 OVERDUE_MARGIN_SECONDS = 30
@@ -50,7 +53,9 @@ class Poller:
     async def tick(self, now: float) -> None:
         """Poll, if a time has come that no other node has taken. Items wait at their source while it is paused."""
         if not await self._firing.is_paused(self._name) and await self._store.write(self._take_time, now):
-            await self.poll()
+            before, polled = await self._store.read(polls.record, self._name), await self.poll()
+            if polled.error and polled.error != before.error:
+                log.error("trigger %s: %s", self._name, polled.error)
 
     async def poll(self) -> Polled:
         """Run the command, and store its new items."""

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from treadle.core import clock
 from treadle.core import events as ev
+from treadle.core.clip import one_line
 from treadle.core.lifecycle.stopping import forced_stop
 from treadle.core.ports import Journal, World
 from treadle.core.state import State
@@ -27,12 +28,12 @@ async def sync(journal: Journal, world: World) -> None:
     synced = await world.sync()
     await journal.record(synced)
     if synced.error:
-        await pause_before_retry(journal, "sync")
+        await pause_before_retry(journal, "sync", synced.error)
 
 
-async def pause_before_retry(journal: Journal, name: str) -> None:
+async def pause_before_retry(journal: Journal, name: str, why: str) -> None:
     """After a command that did not succeed. If that has not made a stop due, it is to be tried again."""
     state = journal.state
     if not forced_stop(state):
-        reason = f"the {name} command will be tried again"
+        reason = f"the {name} command will be tried again: {one_line(why[-300:], 300)}"
         await journal.decide(ev.Held(kind="other", reason=reason, until=clock.now() + state.commands.retry_seconds))

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-RETRY_SECONDS = (2, 10, 30, 120, 300, 900, 2400)  # about an hour in all, the window of most rate limits
+# About an hour in all, which is the window of most rate limits. How many there are is part of what a replay repeats.
+RETRY_SECONDS = (2, 10, 30, 120, 300, 900, 2400)
 
 
 @dataclass(slots=True)

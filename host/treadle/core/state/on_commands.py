@@ -42,8 +42,7 @@ def forgive_repeatable(state: State) -> None:
 def synced(state: State, event: ev.Synced) -> None:
     """What came in goes to the model, and so puts off any answer that it has given."""
     if event.error:
-        if not (event.try_again and state.commands.take_retry()):
-            state.outcome.fail(f"the sync command failed: {event.error}", state.outcome.answer)
+        _retry_or_fail(state, event)
         return
     if event.report and event.report != state.syncs.report:
         state.conversation.add_note(words.SYNC_REPORT.format(report=event.report))
@@ -52,6 +51,11 @@ def synced(state: State, event: ev.Synced) -> None:
     elif event.conflicts and state.outcome.answer and not state.conversation.notes:
         _refuse_unresolved(state, event)
     state.syncs.succeed(event, len(state.messages.statement), state.commands.answers)
+
+
+def _retry_or_fail(state: State, event: ev.Synced) -> None:
+    if not (event.try_again and state.commands.take_retry()):
+        state.outcome.fail(f"the sync command failed: {event.error}", state.outcome.answer)
 
 
 def _take_commits(state: State, event: ev.Synced) -> None:

@@ -78,5 +78,5 @@ async def run_command(journal: Journal, world: World, name: ev.CommandName) -> b
     if await journal.decide(ev.CommandStarted(name=name, repeatable=name in world.policy().repeatable)):
         await record_command(journal, world, finished := await world.command(name))
         if not finished.ok:
-            await pause_before_retry(journal, name)
+            await pause_before_retry(journal, name, finished.output)
     return True
