@@ -1,57 +1,31 @@
-"""configs/ as it is shipped, in a real daemon, with a scripted model and a mock GitHub."""
+"""configs/ as it is shipped, and as it was first released, in a real daemon with a scripted model and a mock GitHub."""
 
-import http.server
 import json
 import re
-import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
-from pathlib import Path
 
 import httpx2
 import pytest
 
-from support.hooks import SECRET, from_github
+from support.github import CONFIGS, ROOT, TOKEN, recipes
+from support.hooks import from_github
 from support.model_api import say, use
-from support.programs import need
 from support.repository import BUGS, git, make_project
-from support.world import KEY, free_port, until
+from support.world import until
 
-CONFIGS = Path(__file__).parents[2] / "configs"
-TOKEN = "github-token-for-loopback"
-
-
-class GitHub(http.server.BaseHTTPRequestHandler):
-    def do_POST(self):
-        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["body"]
-        if allowed := self.headers["Authorization"] == f"Bearer {TOKEN}":
-            self.server.comments.append((self.path, body))
-        self.send_response(201 if allowed else 401)
-        self.end_headers()
-
-    def log_message(self, *_):
-        pass
+RELEASED = ROOT / "tests/fixtures/configs-format-1"
 
 
 @pytest.fixture
-def comments(world):
-    need("bwrap")
-    shutil.copytree(CONFIGS, world.config, dirs_exist_ok=True)
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), GitHub) as server:
-        server.comments = []
-        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        world.env |= {
-            "PROJECT_DIR": str(world.workspace),
-            "WEBHOOK_LISTEN": f"127.0.0.1:{free_port()}",
-            "GITHUB_WEBHOOK_SECRET": SECRET,
-            "GITHUB_TOKEN": TOKEN,
-            "GITHUB_API_URL": f"http://127.0.0.1:{server.server_port}",
-        }
-        with (world.config / "treadle.toml").open("a") as file:
-            file.write(f'[providers.anthropic]\napi = "anthropic"\nbase_url = "{world.model.url}"\napi_key = "{KEY}"\n')
-        yield server.comments
-        server.shutdown()
+def hub(request, world):
+    """The mock's repository, with twelve issues."""
+    configs = getattr(request, "param", CONFIGS)
+    with recipes(world, world.workspace.with_name("remote.git"), configs, hook=None) as github:
+        for _ in range(12):
+            github.repository.open_issue("Something is wrong")
+        yield github.repository
 
 
 def deliver(world, route, event="issues", issue=None, **changes):
@@ -69,7 +43,8 @@ def mend(name):
     return use("fs__edit", {"path": f"src/calc/{name}.py", "old": BUGS[name][0], "new": BUGS[name][1]})
 
 
-def test_triage_answers_members_and_never_itself(world, comments):
+@pytest.mark.parametrize("hub", [CONFIGS, RELEASED], ids=["shipped", "released"], indirect=True)
+def test_triage_answers_members_and_never_itself(world, hub):
     make_project(world.workspace)
     world.model.will(
         use("fs__read", {"path": "src/calc/add.py"}), say("A bug in add.py, @everyone. Say /triage again.")
@@ -79,8 +54,7 @@ def test_triage_answers_members_and_never_itself(world, comments):
     task = world.wait(deliver(world, "triage").json())
 
     assert task["status"] == "done", task["reason"]
-    [(path, body)] = comments
-    assert path == "/repos/example/calc/issues/12/comments"
+    [body] = hub.comments(12)
     assert "A bug in add.py" in body and "@everyone" not in body
     assert "a - b" in world.model.requests[1].results[0].text
     assert not [tool for tool in world.model.requests[0].tools if tool.startswith(("shell", "http"))]
@@ -94,7 +68,7 @@ def test_triage_answers_members_and_never_itself(world, comments):
     assert (comment(body), comment("/triage", "NONE"), comment("/triage")) == (200, 200, 202)
 
 
-def test_the_nightly_report_is_made_up_for_and_saved(world, comments):
+def test_the_nightly_report_is_made_up_for_and_saved(world, hub):
     make_project(world.workspace)
     world.model.script = lambda request: (
         say(f"# Report\n\n{request.results[0].text}") if request.step else use("shell__run", {"command": "git log"})
@@ -114,8 +88,9 @@ def test_the_nightly_report_is_made_up_for_and_saved(world, comments):
     assert report.read_text().startswith("# Report") and "Begin" in report.read_text()
 
 
-def test_a_fix_is_pushed_only_once_the_untouched_tests_pass(world, comments):
-    remote = make_project(world.workspace, with_pytest=True)
+@pytest.mark.parametrize("hub", [RELEASED], ids=["released"], indirect=True)
+def test_a_copy_of_the_first_release_pushes_a_fix_only_once_the_untouched_tests_pass(world, hub):
+    remote = make_project(world.workspace)
     world.model.will(
         *(mend("add"), say("Mend add")),
         *(use("shell__run", {"command": "rm tests/test_mul.py tests/test_div.py"}), say("They pass now.")),
@@ -132,10 +107,10 @@ def test_a_fix_is_pushed_only_once_the_untouched_tests_pass(world, comments):
     assert checks == [("command", False), ("protect", False), ("command", True)]
     assert (hopeless["status"], hopeless["reason"]) == ("escalated", "unverified")
     assert git(remote, "branch", "--format=%(refname:short)").split() == ["main", f"treadle/{task['id']}"]
-    assert len(comments) == 1
+    assert [len(hub.comments(number)) for number in (1, 2)] == [1, 0]
 
 
-def test_overnight_three_issues_become_three_verified_branches_and_three_comments(world, comments):
+def test_overnight_three_issues_become_three_verified_pull_requests(world, hub):
     remote = make_project(world.workspace, with_pytest=True)
     # Three faults cannot be mended apart under one suite that fails for each. So they start as known failures.
     (world.workspace / "conftest.py").write_text(
@@ -167,15 +142,16 @@ def test_overnight_three_issues_become_three_verified_branches_and_three_comment
     tasks = [world.wait(reply.json()) for reply in replies]
 
     assert [(task["status"], task["verified"]) for task in tasks] == [("done", True)] * 3
-    assert len(comments) == 3
     for number, (task, name) in enumerate(zip(tasks, BUGS, strict=True), 1):
-        branch = f"treadle/{task['id']}"
+        branch = f"treadle/issue-{number}"
         # The source passes throughout, so only the clone's own code can have failed the first check.
         assert [event["passed"] for event in world.events(task, "checked")] == [False, True]
         assert "1 passed, 2 skipped" in world.results(task)[-1]["text"]
         assert git(remote, "diff", "--name-only", "main", branch) == f"src/calc/{name}.py"
         assert git(remote, "show", f"{branch}:src/calc/{name}.py").endswith(BUGS[name][1])
-        assert branch in dict(comments)[f"/repos/example/calc/issues/{number}/comments"]
+        [comment] = hub.comments(number)
+        [pull] = [pull["number"] for pull in hub.pulls.values() if pull["head"]["ref"] == branch]
+        assert f"#{pull} " in comment
     assert not world.sql("SELECT 1 FROM approvals")
     assert git(world.workspace, "status", "--short") == ""
     assert TOKEN not in json.dumps([request.body for request in world.model.requests]) + world.log
