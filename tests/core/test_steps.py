@@ -10,7 +10,7 @@ BOTH = pytest.mark.parametrize("api", ["anthropic", "openai"])
 
 USUAL_TOOLS = {
     *("fs__read", "fs__list", "fs__search", "fs__write", "fs__edit", "http__get", "http__send"),
-    *("shell__run", "shell__output", "shell__input", "read_output", "give_up", "wait"),
+    *("shell__run", "shell__output", "shell__input", "read_output", "give_up", "wait", "ask_user"),
 }
 
 

@@ -15,7 +15,8 @@ def shows_a_piece(text, key=KEY):
 
 
 async def test_across_two_pages_or_at_either_end_of_an_excerpt(world):
-    (world.workspace / "plain").write_text("x" * 100_000)
+    world.configure("clip.tokens = 2000")  # Or a page's size would depend on how many calls share the step.
+    (world.workspace / "plain").write_text("x" * 20_000)
     world.model.will(use_all([("fs__read", {"path": "plain"})]), say("Done."))
     async with world.running():
         page = world.results(await world.run())[0]["text"].index("\n")
