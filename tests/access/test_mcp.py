@@ -4,6 +4,7 @@ import contextlib
 import json
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
 import pytest
@@ -11,7 +12,7 @@ from mcp import Client, MCPError, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
 
 from support.browser import TOKEN
-from support.world import PATIENCE, TREADLE
+from support.world import PATIENCE, TREADLE, until
 
 READING = {"get_task", "follow_task", "list_tasks", "list_agents", "read_task_file", "get_task_diff"}
 ACTING = {"submit_task", "steer_task", "cancel_task"}
@@ -149,6 +150,21 @@ def test_a_bad_request_is_refused(daemon, path, body, status):
     headers = {"Content-Type": "application/json"}
 
     assert daemon.operator.post(path, content=body, headers=headers).status_code == status
+
+
+def test_a_call_that_waits_brings_no_result_once_its_token_is_revoked(daemon):
+    client, asked = daemon.holder("waits", "submitter"), len(daemon.model.requests)
+    job = {"name": "submit_task", "arguments": {"prompt": "Awaited, slow", "agent": "red", "wait_seconds": PATIENCE}}
+    daemon.go_on.clear()
+
+    with ThreadPoolExecutor() as threads:
+        request = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": job}
+        answer = threads.submit(client.post, "/mcp", json=request)
+        until(lambda: any("Awaited" in each.texts[0] for each in daemon.model.requests[asked:]))
+        daemon.api.post("/v1/tokens/waits/revoke")
+        daemon.go_on.set()
+
+    assert "has been revoked" in answer.result().text and "At last." not in answer.result().text
 
 
 async def test_on_stdio_a_task_runs_to_its_result_until_the_token_is_revoked(daemon):

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from treadle.api.app import MAX_BODY_VALUES
-from treadle.api.callers import caller_of, serving_as
+from treadle.api.callers import CALLER, Caller, caller_of, holder_of
 from treadle.api.queries import checking_query
 from treadle.core.json_size import ValueCounter
 from treadle.errors import TooLarge
@@ -28,8 +30,14 @@ class McpEndpoint:
 
         send = checking_query("POST /mcp", [], scope, send)
         receive = await _with_bounded_body(Request(scope, receive))
-        as_the_caller = serving_as(caller_of(scope), self._api, self._tokens)
+        as_the_caller = partial(self._call_api, caller_of(scope))
         await serve_request(lambda: Api(httpx2.ASGITransport(as_the_caller)), scope, receive, send)
+
+    async def _call_api(self, caller: Caller, scope: Scope, receive: Receive, send: Send) -> None:
+        """A tool that waits makes many calls, and the token must be alive for each."""
+        if caller.token:
+            holder_of(await self._tokens.with_id(caller.token.id))
+        await self._api({**scope, CALLER: caller}, receive, send)
 
 
 async def _with_bounded_body(request: Request) -> Receive:
