@@ -106,6 +106,7 @@ def _identity(task: Json, children: list[Json]) -> Iterator[tuple[str, str | Non
         yield key, task.get(key) and line(task[key])
     yield from ((key, names(task.get(key, []))) for key in ("attachments", "files"))
     yield "metadata", line(json.dumps(task["metadata"], ensure_ascii=False), 200) if task.get("metadata") else None
+    yield "submitted by", task.get("submitted_by") and line(task["submitted_by"])
     yield "events waiting", str(task.get("events_waiting") or "")
     yield "fell back from", task.get("fell_back_from") and line(task["fell_back_from"])
     yield "children", ", ".join(f"{child['id'][:8]} {coloured(child['status'])}" for child in reversed(children))
