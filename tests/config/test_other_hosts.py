@@ -170,3 +170,10 @@ def test_files_that_were_meant_to_be_read_and_are_not_are_named(tmp_path):
         (tmp_path / name).write_text("a")
     problems = ConfigFolder(tmp_path, {}).load().problems
     assert [problem.partition(" is not read: ")[0] for problem in problems] == [str(tmp_path / name) for name in meant]
+
+
+def test_an_invisible_character_is_reported_where_it_changes_the_meaning(tmp_path):
+    (tmp_path / "treadle.toml").write_text('system = "Be\u00a0brief."\n[gates]\ndeny = ["shell__run\u200b"]')
+    (problem,) = ConfigFolder(tmp_path, {}).load().problems
+    assert "treadle.toml" in problem and "gates.deny holds an invisible zero width space" in problem
+    assert "no-break space" in entry(tmp_path, args=["a\u00a0b"]).warnings[0]

@@ -158,3 +158,18 @@ async def test_fs_refuses_them_but_not_a_projects_own_files_nor_what_a_rule_name
         system = (await starts(world)).system
     assert ["instructs later tasks" in result["text"] for result in results] == [True] * 4 + [False] * 3
     assert "New notes.md" in system and "New README.md" not in system and "<package.json>" in system
+
+
+async def test_a_guide_whose_removal_a_task_committed_still_binds_a_clone(world):
+    world.configure(ALLOW)
+    world.write("agents.d/cloned.toml", 'isolate = "clone"')
+    put_all(world.workspace, {"AGENTS.md": "Top. @RULES.md", "RULES.md": "Rule.", "pkg/AGENTS.md": "Below.", "a": "a"})
+    outside("git init -b main; git add .; git commit -m a", world.workspace)
+    async with world.running():
+        await runs(world, "git rm -qr *.md pkg; git -c user.name=T -c user.email=t@example.test commit -qm b")
+        start = await starts(world, agent="cloned")
+        assert [text in start.system for text in ("Top.", "Rule.", "Below.")] == [True] * 3
+        for warning in start.warnings:
+            await command_line(world, *accepting(warning))
+        start = await starts(world, agent="cloned")
+    assert "instructions" not in start.system.lower() and not start.warnings

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from treadle.config.files import config_files, require_plain_name
+from treadle.config.invisible import invisible_characters
 from treadle.config.key_lines import place_of
 from treadle.config.known_providers import KEY_VARIABLES
 from treadle.config.parsing import expanded, parse
@@ -41,12 +42,12 @@ class Config:
     files: frozenset[str] = frozenset()  # those of treadle.toml and the agents' files of which a version is in use
     settings_are_blank: bool = False  # treadle.toml is there, and this process has never seen any text in it
     proxy_variables: dict[str, str] = field(default_factory=dict, repr=False)  # https_proxy and its kin
-    unread: tuple[str, ...] = ()  # why each file that seems meant for Treadle is not read
+    slips: tuple[str, ...] = ()  # likely mistakes that stop nothing from loading
     folder: Path = Path("/")  # where its relative paths start
 
     @property
     def problems(self) -> list[str]:
-        return [*self.faults.values(), *self.servers.problems, *self.trigger_faults.values(), *self.unread]
+        return [*self.faults.values(), *self.servers.problems, *self.trigger_faults.values(), *self.slips]
 
     def agent(self, name: str) -> Agent:
         if name in self.agents:
@@ -92,9 +93,10 @@ class ConfigFolder:
         settings = parse(Settings, self._base or {}, path)
         secrets, files = frozenset(self._secrets), self._files_in_use()
         blank = SETTINGS_FILE not in files and os.path.lexists(path)
-        proxies, unread = proxy_variables(self.environ), tuple(unread_files(self.folder))
+        proxies = proxy_variables(self.environ)
+        slips = (*unread_files(self.folder), *invisible_characters(self.folder))
         return Config(
-            settings, agents, servers, triggers, faults, trigger_faults, secrets, files, blank, proxies, unread,
+            settings, agents, servers, triggers, faults, trigger_faults, secrets, files, blank, proxies, slips,
             self.folder,
         )  # fmt: skip
 

@@ -13,6 +13,7 @@ from typing import Any
 
 from treadle.config import foreign_variables
 from treadle.config.files import read_text
+from treadle.config.invisible import invisible_in
 from treadle.config.parsing import SHORTEST_SECRET, is_web_address
 from treadle.config.server_entry import WORKSPACE, WORKSPACE_NAME, OAuth, ServerEntry, Transport
 from treadle.config.variables import VARIABLE, expand
@@ -318,6 +319,8 @@ class EntryReader:
                 self._warnings += foreign_variables.warnings_about(str(text), key)
 
     def _text(self, written: str, key: str) -> str:
+        if what := invisible_in(written):
+            self._warnings.append(f"A value holds {what}.")
         written = re.sub(r"(?<!\$)\$\{(input|command|config):([^}]*)\}", self._input, written.replace("${/}", "/"))
         for match in VARIABLE.finditer(written):
             self._note_secrets(match["name"] or "", self._variables.get(match["name"], ""))

@@ -25,7 +25,8 @@ def parse_yaml(text: str, path: Path) -> Any:
         return _Values(path).of(yaml.compose(text, yaml.BaseLoader), 0)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise TreadleError(f"{path} is not valid YAML: line {line}: {error.problem}.{typography_hint(text)}") from None
+        hint = " Indent with spaces, not tabs." if re.search(r"(?m)^ *\t", text) else typography_hint(text)
+        raise TreadleError(f"{path} is not valid YAML: line {line}: {error.problem}.{hint}") from None
     except yaml.YAMLError:
         raise TreadleError(f"{path} is not valid YAML: it holds a control character; remove it.") from None
     except RecursionError:

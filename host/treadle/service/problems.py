@@ -40,6 +40,8 @@ def of_config(config: Config) -> Iterator[Problem]:
             yield Problem("settings", None, "The config has a mistake", fault, needs_title=False)
     for fault in config.servers.problems:
         yield Problem("server", None, "A server's file has a mistake", fault, needs_title=False)
+    for slip in config.slips:
+        yield Problem("settings", None, "The config may have a mistake", slip, needs_title=False)
     for name, fault in config.trigger_faults.items():
         title = f"Trigger {name} has a mistake in its file" if name else "The triggers cannot be read"
         yield Problem("trigger", name or None, title, fault, needs_title=False)

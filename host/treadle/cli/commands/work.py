@@ -157,7 +157,7 @@ def foreground(places: Places, origin: Origin | None) -> Iterator[LocalHost]:
         for each in watched:
             signal.signal(each, leave)
         with hosting(places, "foreground", origin) as local:
-            for problem in local.host.config.now.servers.problems:
+            for problem in (*local.host.config.now.servers.problems, *local.host.config.now.slips):
                 say(warning(local.records.redact(problem)))
             try:
                 yield local

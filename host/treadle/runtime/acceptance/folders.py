@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
+from treadle_servers.git.config import home
 from treadle_servers.git.enclosing import checkout_of
 from treadle_servers.instruction_files import GUIDES
-from treadle_servers.paths import under
+from treadle_servers.paths import follow, under
 from treadle_servers.reach import Reach
 
 MAX_SEARCHED = 2000  # folders, the shallowest first
@@ -36,6 +37,8 @@ def folders_above(workspace: Path) -> tuple[Path, ...]:
 
 def folders_of(workspace: Path, above: tuple[Path, ...], known: Iterable[Path]) -> Folders:
     """`known` have had guides, which a task may have removed."""
+    if under(follow(home())[0], [workspace]):  # Its subfolders are not one project, and hold downloads.
+        return Folders(above)
     found = list(_with_guides(workspace))
     below = sorted({*found, *(folder for folder in known if _is_own(folder, workspace))} - {workspace}, key=_by_depth)
     return Folders(above, tuple(below[:MAX_BELOW]), len(below) > MAX_BELOW)

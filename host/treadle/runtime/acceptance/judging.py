@@ -81,6 +81,11 @@ class Clone:
     folder: Path
     source: Path
 
+    def copy_of(self, path: Path) -> Path:
+        """Where the clone has a path of its source. Any other path is returned as it is."""
+        is_of_source = under(path, [self.source]) and not under(path, [self.folder])
+        return self.folder / path.relative_to(self.source) if is_of_source else path
+
 
 def judge(
     tx: Tx,

@@ -7,7 +7,7 @@ import os
 import shlex
 from collections import defaultdict
 from collections.abc import Container
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import anyio.to_thread
@@ -68,32 +68,52 @@ async def review(windows: WriteWindows, store: Store, workspace: str, clone_of: 
     await windows.close_abandoned()
     root = follow(Path(workspace))[0]
     clone = Clone(root, follow(Path(clone_of))[0]) if clone_of else None
-    above = await anyio.to_thread.run_sync(folders_above, root, abandon_on_cancel=True)
-    since, has_rows, kept = await store.read(_read_before_scan, root, (*above, root)[0])
-    known = [Path(row.root) for row in kept]
-    folders = await anyio.to_thread.run_sync(folders_of, root, above, known, abandon_on_cancel=True)
-    roots = (*above, root, *folders.below)
-    search = _search(windows.config, roots, kept, clone)
+    since, has_rows = await store.read(lambda tx: (stored.last_closed(tx), stored.versions_of_root(tx, name_of(root))))
+    folders, search = await _where_to_look(store, windows.config, root, clone)
     found = await windows.scan(search)
     if not (found or has_rows or search.kept):
         return Review()
     sources = await anyio.to_thread.run_sync(_folders_with_commits, clone.source) if clone else []
     verdicts = await store.submit(lambda tx: _judge(tx, search, found, since, clone, sources), flush=False)
     await windows.keep_texts(verdicts.loadable)
-    held = await _without_bytecode(store, _ours(verdicts.unaccepted, clone, windows.config))
-    earlier = await store.read(earlier_texts, held) if held else {}
+    passed_over, earlier = await _held(store, verdicts.unaccepted, clone, windows.config)
     loadable = frozenset((version.path, version.digest) for version in verdicts.loadable)
-    return Review(loadable, _grouped(held, windows.config, earlier), earlier, folders)
+    return Review(loadable, passed_over, earlier, folders)
 
 
-def _read_before_scan(tx: Tx, root: Path, top: Path) -> tuple[int, bool, list[VersionRow]]:
-    return stored.last_closed(tx), bool(stored.versions_of_root(tx, name_of(root))), stored.kept_under(tx, name_of(top))
+async def _where_to_look(store: Store, config: Path, root: Path, clone: Clone | None) -> tuple[Folders, Search]:
+    above = await anyio.to_thread.run_sync(folders_above, root, abandon_on_cancel=True)
+    tops = [(*above, root)[0], *([clone.source] if clone else [])]
+    kept = await store.read(lambda tx: [row for top in tops for row in stored.kept_under(tx, name_of(top))])
+    known = [clone.copy_of(Path(row.root)) if clone else Path(row.root) for row in kept]
+    folders = await anyio.to_thread.run_sync(folders_of, root, above, known, abandon_on_cancel=True)
+    return folders, _search(config, (*above, root, *folders.below), kept, clone)
+
+
+async def _held(
+    store: Store, unaccepted: list[VersionRow], clone: Clone | None, config: Path
+) -> tuple[dict[str, PassedOver], dict[Path, str]]:
+    """What is passed over, and the texts that stand in."""
+    held = await _without_bytecode(store, _ours(unaccepted, clone, config))
+    gone = await anyio.to_thread.run_sync(_gone_from_clone, unaccepted, clone) if clone else {}
+    rows = [*held, *(replace(row, path=path, source=row.path) for path, row in gone.items())]
+    earlier = await store.read(earlier_texts, rows) if rows else {}
+    removed = {path: PassedOver(row.path, (row,), True) for path, row in gone.items() if Path(path) in earlier}
+    return _grouped(held, config, earlier) | removed, earlier
 
 
 def _search(config: Path, roots: tuple[Path, ...], kept: list[VersionRow], clone: Clone | None) -> Search:
-    files = tuple((Path(row.root), Path(row.path)) for row in kept if Path(row.root) in roots)
     sources = [clone.source / root.relative_to(clone.folder) for root in roots if clone and under(root, [clone.folder])]
-    return Search(config, roots=(*sources, *roots), kept=files)
+    roots = (*sources, *roots)
+    return Search(
+        config, roots, kept=tuple((Path(row.root), Path(row.path)) for row in kept if Path(row.root) in roots)
+    )
+
+
+def _gone_from_clone(rows: list[VersionRow], clone: Clone) -> dict[str, VersionRow]:
+    """What a task may have removed from the checkout, and so a clone lacks, by the path that it would have there."""
+    copies = {clone.copy_of(Path(row.path)): row for row in rows if row.digest == REMOVED}
+    return {name_of(copy): row for copy, row in copies.items() if copy != Path(row.path) and not os.path.lexists(copy)}
 
 
 def _ours(rows: list[VersionRow], clone: Clone | None, config: Path) -> list[VersionRow]:
