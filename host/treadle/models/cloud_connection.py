@@ -56,10 +56,17 @@ class CloudConnection(Connection, ABC):
             open_telemetry=False,
         )
 
-    async def _send(self, route: str, body: Body, stream: bool) -> Any:
+    async def _send(self, route: str, body: Body, stream: bool) -> httpx2.Response:
         """The SDK signs a request, or renews its token, in a thread before it sends anything."""
         try:
-            return await super()._send(route, [b"".join(body)], stream)  # These clients cannot take it in pieces.
+            response: httpx2.Response = await self._client.post(
+                self._base_url + route + self.endpoint.query,
+                cast_to=httpx2.Response,
+                content=b"".join(body),
+                options={"headers": self._headers},
+                stream=stream,
+            )
+            return response
         except self.credential_errors as error:
             self._found = False
             raise self._no_credentials(error) from error

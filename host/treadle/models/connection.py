@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import functools
+import json
 import ssl
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
@@ -19,12 +20,21 @@ from treadle.models.endpoints import Endpoint
 from treadle.models.history import Body
 
 KEEP_ALIVE_SECONDS = 30
+MAX_ERROR_BYTES = 2**22  # An error may quote the request.
 
 Sdk = Any  # the two SDKs' modules, and their clients, have the same shape but no common type
 
 
 class NotSent(Exception):
     """Something that the request needs could not be reached, and may be later. The message says what."""
+
+
+class Refused(httpx2.HTTPError):
+    """The provider answered with an error. It has the same fields as the SDKs' errors for that."""
+
+    def __init__(self, response: httpx2.Response, body: object) -> None:
+        super().__init__(f"status {response.status_code}")
+        self.response, self.body = response, body
 
 
 class Connection:
@@ -38,6 +48,8 @@ class Connection:
         self.breaker = Breaker()
         self._sdk, self._sdk_client = sdk, sdk_client
         self._client: Sdk = None
+        self._http: httpx2.AsyncClient
+        self._requests: dict[str, httpx2.Request] = {}  # an empty one for each route, to copy
         self._base_url = ""
         self._streams = 0
         self._timer: asyncio.TimerHandle | None = None
@@ -50,7 +62,7 @@ class Connection:
 
     @asynccontextmanager
     async def post(self, route: str, body: Body, *, stream: bool = True) -> AsyncIterator[httpx2.Response]:
-        """The response, unread if a `stream`. Raises the SDK's errors, or TreadleError or NotSent before sending."""
+        """The response, unread if a `stream`. Raises the SDK's or httpx2's errors, or TreadleError or NotSent."""
         await self._prepare()
         self._streams += 1
         if self._timer:
@@ -58,6 +70,8 @@ class Connection:
         try:
             response = await self._send(route, body, stream)
             try:
+                if not response.is_success:
+                    raise await _refusal(response)
                 yield response
             finally:
                 if not response.is_closed:
@@ -71,16 +85,25 @@ class Connection:
     async def _prepare(self) -> None:
         self.warm()
 
-    async def _send(self, route: str, body: Body, stream: bool) -> Any:
-        # With its length, since some servers refuse a chunked request.
-        length = {"Content-Length": str(sum(map(len, body)))} if body[1:] else {}
-        return await self._client.post(
-            self._base_url + route + self.endpoint.query,  # A relative URL would be parsed at every request.
-            cast_to=httpx2.Response,
-            content=_streamed(body) if length else body[0],
-            options={"headers": self._headers | length},
-            stream=stream,
-        )
+    async def _send(self, route: str, body: Body, stream: bool) -> httpx2.Response:
+        """Through the SDK's HTTP client, but not its request builder, which would be a sixth of a step's CPU."""
+        if not (like := self._requests.get(route)):
+            like = self._requests[route] = self._empty_request(route)
+        headers = like.headers.copy()
+        headers["Content-Length"] = str(sum(map(len, body)))  # Some servers refuse a chunked request.
+        content = _streamed(body) if body[1:] else body[0]
+        request = httpx2.Request("POST", like.url, headers=headers, content=content, extensions=like.extensions)
+        return await self._http.send(request, stream=stream)
+
+    def _empty_request(self, route: str) -> httpx2.Request:
+        """With the address and headers that the SDK would give it. A later header replaces one of the same name."""
+        given = (self._client.default_headers, self._client.auth_headers, self._headers)
+        merged = {name.lower(): (name, value) for headers in given for name, value in headers.items()}
+        headers = {name: value.strip() for name, value in merged.values() if isinstance(value, str)}  # not `omit`
+        if not all(value.isprintable() for value in headers.values()):
+            heading = self.endpoint.heading
+            raise TreadleError(f"A key or header under {heading} has a line break or a control character. Remove it.")
+        return self._http.build_request("POST", self._base_url + route + self.endpoint.query, headers=headers)
 
     def warm(self) -> None:
         """Make the client, which opens nothing."""
@@ -89,7 +112,7 @@ class Connection:
         try:
             url = httpx2.URL(self.endpoint.base_url)
             # The SDKs' aiohttp transport: a request costs far less CPU, and its pool does not slow as it grows.
-            http = self._sdk.DefaultAioHttpClient(
+            self._http = self._sdk.DefaultAioHttpClient(
                 verify=_tls(),
                 timeout=httpx2.Timeout(None, connect=self.endpoint.settings.connect_seconds),
                 limits=httpx2.Limits(max_connections=0, keepalive_expiry=KEEP_ALIVE_SECONDS),  # 0 is no limit
@@ -97,7 +120,7 @@ class Connection:
                 auth=(url.username, url.password) if url.userinfo else None,
                 trust_env=self.endpoint.host not in ("127.0.0.1", "localhost", "::1"),  # a proxy cannot reach those
             )
-            self._client = self._sdk_client(self.endpoint, http)
+            self._client = self._sdk_client(self.endpoint, self._http)
             if url.userinfo:
                 self._client.base_url = url.copy_with(userinfo=b"")  # aiohttp refuses a login given twice
             send_only_our_headers(self._client)
@@ -126,6 +149,18 @@ def send_only_our_headers(client: Sdk) -> None:
     client._custom_headers = {}
     # No provider needs to know our system. The public way, an `omit` for each header, costs CPU at every request.
     client.platform_headers = dict
+
+
+async def _refusal(response: httpx2.Response) -> Refused:
+    said = b""
+    async for piece in response.aiter_bytes():
+        if len(said := said + piece) > MAX_ERROR_BYTES:
+            break
+    text = said.decode(errors="replace").strip()
+    try:
+        return Refused(response, json.loads(text))
+    except (ValueError, RecursionError):
+        return Refused(response, text)
 
 
 async def _streamed(body: Body) -> AsyncIterator[bytes]:

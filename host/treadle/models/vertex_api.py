@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 import anthropic
 import google.auth
+import httpx2
 from google.auth.exceptions import GoogleAuthError
 
 from treadle.core.model import ModelInfo, Request
@@ -70,7 +71,7 @@ class _VertexConnection(CloudConnection):
             region=self._region, project_id=self._project, access_token=token, **options
         )
 
-    async def _send(self, route: str, body: Body, stream: bool) -> Any:
+    async def _send(self, route: str, body: Body, stream: bool) -> httpx2.Response:
         self._client.credentials = self._credentials  # They are looked up afresh after a refusal.
         models = f"/projects/{self._project}/locations/{self._region}/publishers/anthropic/models"
         return await super()._send(models + route, body, stream)

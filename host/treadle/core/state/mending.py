@@ -31,21 +31,22 @@ def call_to_run(state: State, as_written: Call) -> Call:
 
 def _mended_call(state: State, call: Call) -> Call:
     tool = state.tools.get(call.name)
-    return call.model_copy(update={"arguments": mended(tool.parameters, call.arguments)}) if tool else call
+    arguments = mended(tool.parameters, call.arguments) if tool else call.arguments
+    return call if arguments == call.arguments else call.model_copy(update={"arguments": arguments})
 
 
 def mended(schema: Any, value: Any) -> Any:
     """The value, as the type that the schema asks for wherever that is beyond doubt."""
-    if not _takes(schema, value) and _takes(schema, meant := _other_reading(value)):
+    if (meant := _other_reading(value)) is not value and not _takes(schema, value) and _takes(schema, meant):
         value = meant
+    if not isinstance(value, dict | list):
+        return value
     fitting = [option for option in _options(schema) if _takes(option, value)]
     if len(fitting) != 1:
         return value
     if isinstance(value, dict):
         return _mended_object(fitting[0], value)
-    if isinstance(value, list):
-        return [mended(fitting[0].get("items"), item) for item in value]
-    return value
+    return [mended(fitting[0].get("items"), item) for item in value]
 
 
 def _mended_object(schema: Json, value: Json) -> Json:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import logging
 import math
-import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -94,7 +93,7 @@ class StoredJournal:
 
     async def record(self, event: ev.Event) -> None:
         """Append something that has happened."""
-        await self._append(_Append([event], is_decision=False, flush=not self._only_reads(event)))
+        await self._append(_Append([event], is_decision=False, flush=not self._changes_nothing(event)))
 
     async def decide(self, *events: ev.Event) -> bool:
         """Append a decision. False, with nothing stored, if what it rested on has changed."""
@@ -120,7 +119,7 @@ class StoredJournal:
     async def confirm(self) -> None:
         """Check the claim, last thing before a send. A process that was frozen may have been replaced meanwhile."""
         for _ in range(CONFIRM_TRIES):
-            if _clock() - self._claim_checked_at <= LEASE_SECONDS:
+            if clock.monotonic_with_sleep() - self._claim_checked_at <= LEASE_SECONDS:
                 return
             await self._append(_Append([], is_decision=False, flush=False))
 
@@ -132,12 +131,11 @@ class StoredJournal:
         """For the next run, once this one is over."""
         return Snapshot(self.state, self.seq, self._last_event)
 
-    def _only_reads(self, event: ev.Event) -> bool:
+    def _changes_nothing(self, event: ev.Event) -> bool:
         """Such an event survives a kill, and the next intent flushes it. A power cut before that repeats no write."""
         match event:
             case ev.ModelReplied(reply=reply):
-                tools = [self.state.tools.get(call.name) for call in reply.calls]
-                return bool(tools) and all(tool and tool.read_only for tool in tools)
+                return bool(reply.calls)  # Asking for a write does nothing yet.
             case ev.ToolFinished():
                 return event.call_id not in self.state.writes.in_flight
         return isinstance(event, ev.TaskPrepared | ev.PolicyNoted)
@@ -145,7 +143,7 @@ class StoredJournal:
     async def _append(self, wanted: _Append) -> _Outcome:
         """What has been paid for or done is held in memory until the store is back."""
         async with self._one_at_a_time:
-            asked_at = _clock()
+            asked_at = clock.monotonic_with_sleep()
             transaction = partial(self._transaction, wanted, self._timed(wanted.events))
             attempt = partial(self._store.submit, transaction, wanted.flush)
             answer = await retry_while_unavailable(attempt, self.patience_seconds, self._log_outage)
@@ -185,7 +183,3 @@ class StoredJournal:
 
     def _log_outage(self, error: Unavailable) -> None:
         log.error("task %s is waiting for the store: %s", self._claim.task_id, error)
-
-
-def _clock() -> float:
-    return time.clock_gettime(time.CLOCK_BOOTTIME)  # It runs on while the machine is suspended.
