@@ -11,7 +11,6 @@ from dataclasses import dataclass, replace
 from importlib import resources
 from pathlib import Path
 
-import treadle
 from treadle.config.files import read_text
 from treadle.config.folder import with_credentials
 from treadle.config.live import SUBFOLDERS
@@ -87,7 +86,7 @@ def _layout(places: Places, user: bool, home: Path, needs: Needs, environ: Mappi
 
 def _code_paths() -> tuple[Path, ...]:
     """Where Treadle and its Python are."""
-    return Path(sys.executable), Path(sys.executable).resolve(), Path(treadle.__file__).parent
+    return Path(sys.executable), Path(sys.executable).resolve(), Path(__file__).parents[1]
 
 
 def carry_out(planned: Plan, root: Path, force: bool) -> list[Path]:
