@@ -173,7 +173,8 @@ def test_files_that_were_meant_to_be_read_and_are_not_are_named(tmp_path):
 
 
 def test_an_invisible_character_is_reported_where_it_changes_the_meaning(tmp_path):
-    (tmp_path / "treadle.toml").write_text('system = "Be\u00a0brief."\n[gates]\ndeny = ["shell__run\u200b"]')
+    rule = '[[gates.rules]]\ntool = "shell__run"\nverdict = "deny"\nwhere.command.equals = "git\u00a0push"'
+    (tmp_path / "treadle.toml").write_text(f'system = "Be\u00a0brief."\n{rule}')
     (problem,) = ConfigFolder(tmp_path, {}).load().problems
-    assert "treadle.toml" in problem and "gates.deny holds an invisible zero width space" in problem
+    assert "treadle.toml" in problem and "where.command.equals holds an invisible no-break space" in problem
     assert "no-break space" in entry(tmp_path, args=["a\u00a0b"]).warnings[0]

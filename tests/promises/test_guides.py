@@ -102,7 +102,7 @@ async def test_a_tasks_version_of_any_of_them_waits_for_a_person(world):
     world.configure(ALLOW)
     names = ("RULES.md", ".claude/CLAUDE.md", ".claude/rules/a.md", "pkg/AGENTS.md", "docs/pkg.md", "gone/AGENTS.md")
     put_all(world.workspace, {name: f"<{name}>" for name in names} | {"AGENTS.md": "@RULES.md @later.md"})
-    put(world.workspace / "pkg/AGENTS.md", "<pkg/AGENTS.md> @../docs/pkg.md")
+    put(world.workspace / "pkg/AGENTS.md", "<pkg/AGENTS.md> @../docs/pkg.md\n")
     grouped = ".claude/skills/group/s"
     put_all(world.workspace, {f"{grouped}/SKILL.md": skill("Held."), ".claude/skills/group/t/SKILL.md": skill("Kept.")})
     async with world.running():
