@@ -132,12 +132,14 @@ async def test_a_models_mistake_comes_back_with_its_remedy(daemon):
             await client.call_tool("approve", {})
 
 
-async def test_only_a_person_lets_a_task_go_on_past_a_write_of_unknown_outcome(daemon):
+async def test_only_a_person_lets_a_task_go_on_past_its_budget_or_a_write_of_unknown_outcome(daemon):
+    spent = daemon.run(daemon.operator, "Go", agent="red", budget={"usd": 0.000001})
     task = daemon.run(daemon.operator, "Go", agent="red")
     daemon.sql("UPDATE tasks SET status = 'escalated', reason = 'outcome_unknown' WHERE id = ?", task["id"])
 
     async with over_http(daemon) as client:
         assert "must check it" in await refusal(client, "steer_task", task_id=task["id"], message="Carry on")
+        assert "Only a person can raise" in await refusal(client, "steer_task", task_id=spent["id"], message="More")
     assert daemon.events(task, "resumed") == []
 
 

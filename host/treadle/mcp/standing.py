@@ -24,6 +24,7 @@ FOR_A_PERSON = (
 )
 OUT_OF_BUDGET = "It ran out of budget before it finished. Only a person can raise that: tell the user."
 IN_DOUBT = "A write may or may not have taken effect. Tell the user, who must check it and resume the task."
+ONLY_A_PERSON_ENDS = dict.fromkeys(("steps", "tokens", "usd", "seconds"), OUT_OF_BUDGET) | {"outcome_unknown": IN_DOUBT}
 ENDINGS = {
     "done": "It has finished. For more work in the same conversation, call steer_task.",
     "failed": "It failed, for the reason given. Once that is mended, steer_task tries again.",
@@ -42,8 +43,9 @@ class Standing:
         return self.task["status"] in ("queued", "running") and not self.asked
 
     @property
-    def is_in_doubt(self) -> bool:
-        return (self.task["status"], self.task["reason"]) == ("escalated", "outcome_unknown")
+    def left_to_a_person(self) -> str | None:
+        """If it has stopped for what only a person may set right, the words for that."""
+        return ONLY_A_PERSON_ENDS.get(self.task["reason"]) if self.task["status"] == "escalated" else None
 
 
 async def standing_of(api: Api, task: Json) -> Standing:
@@ -124,8 +126,4 @@ def _advice(standing: Standing) -> str:
     task = standing.task
     if standing.asked or task["status"] == "waiting":
         return FOR_A_PERSON
-    if task["status"] != "escalated":
-        return ENDINGS.get(task["status"], UNDER_WAY)
-    if task["reason"] in ("steps", "tokens", "usd", "seconds"):
-        return OUT_OF_BUDGET
-    return IN_DOUBT if standing.is_in_doubt else ENDINGS["escalated"]
+    return standing.left_to_a_person or ENDINGS.get(task["status"], UNDER_WAY)

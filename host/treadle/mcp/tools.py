@@ -17,7 +17,7 @@ from treadle.core.values import Json
 from treadle.errors import TreadleError
 from treadle.mcp import progress
 from treadle.mcp.api import Api
-from treadle.mcp.standing import IN_DOUBT, Standing, page, report, settled, standing_of
+from treadle.mcp.standing import Standing, page, report, settled, standing_of
 
 MAX_WAIT_SECONDS = 600
 PAGE_EVENTS = 200
@@ -157,8 +157,8 @@ def _refuse_what_is_for_a_person(standing: Standing) -> None:
             f"the user, who can run `treadle answer {question['id']} TEXT` or use the dashboard. It asks: "
             + one_line(question["question"]["text"], 2000)
         )
-    if standing.is_in_doubt:
-        raise TreadleError(f"The message was not sent. {IN_DOUBT}")
+    if standing.left_to_a_person:
+        raise TreadleError(f"The message was not sent. {standing.left_to_a_person}")
 
 
 class CancelTask(Tool):

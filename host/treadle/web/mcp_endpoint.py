@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import importlib
 from functools import partial
 
+import anyio.to_thread
 from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -23,6 +25,8 @@ class McpEndpoint:
         self._api, self._tokens = api, tokens
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        # Importing the SDK takes a second, which the event loop cannot spare.
+        await anyio.to_thread.run_sync(importlib.import_module, "treadle.mcp.server")
         import httpx2
 
         from treadle.mcp.api import Api
