@@ -48,11 +48,14 @@ class Reach:
             aliases=aliases | _links_of([*more_writable, *more_readable]),
             hidden_links=_links_of(secret),
             guards_instructions=confinement.guards_instructions,
-        )
-        if confinement.attachments:
-            folder = follow(Path(confinement.attachments))[0]
-            reach = replace(reach, readable=(*reach.readable, folder), attachments=(folder,))
+        )._with_attachments(confinement.attachments)
         return reach._with_skills(Path(confinement.skills)) if confinement.skills else reach
+
+    def _with_attachments(self, folder: str) -> "Reach":
+        if not folder:
+            return self
+        real = follow(Path(folder))[0]
+        return replace(self, readable=(*self.readable, real), attachments=(real,))
 
     def _with_skills(self, folder: Path) -> "Reach":
         """A skill that is a link is shown where it leads. One that leads into a writable folder is there already."""

@@ -17,7 +17,7 @@ from typing import BinaryIO
 
 import anyio.to_thread
 
-from treadle.config.live import SHORTEST_SECRET
+from treadle.config.parsing import SHORTEST_SECRET
 from treadle.core.file_limits import MAX_DELIVERED_BYTES
 from treadle.core.file_names import plain_name
 from treadle.core.lifecycle import files

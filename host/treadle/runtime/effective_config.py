@@ -9,6 +9,7 @@ from pathlib import Path
 
 from treadle.config.folder import Config
 from treadle.config.settings import Agent, Hook
+from treadle.core.budget.limits import Budget
 from treadle.core.clip import BYTES_PER_TOKEN, page_for
 from treadle.core.events import TaskCreated
 from treadle.core.file_names import plain_name
@@ -79,9 +80,7 @@ def effective_config(
     unsandboxed = sandbox.problem() if root.sandbox.enabled else None
     # The gate asks a person about each such command. A server that alone finds the sandbox broken must refuse.
     confinement = replace(_confinement(root, own, places, workspace), approved_unsandboxed=bool(unsandboxed))
-    if attachments:
-        env = confinement.env | {"TREADLE_ATTACHMENTS": attachments}
-        confinement = replace(confinement, attachments=attachments, env=env)
+    confinement = _with_attachments(confinement, attachments)
     if confinement.hosts and root.sandbox.enabled and not unsandboxed:
         confinement = replace(confinement, proxy=proxy_settings(config, places, root, trial))
     delegates = _delegates(config, agents)
@@ -95,7 +94,7 @@ def effective_config(
         commands=_commands(agents, trial),
         repeatable=own.repeatable,
         agents=delegates,
-        budgets={name: config.agents[name].budget.for_one_task for name in delegates if name != lineage[-1]},
+        budgets=_budgets_of_others(config, delegates, lineage[-1]),
         servers_for_strangers=_server_names(config, agents, True) if in_thread and root.servers is None else None,
         fallback_after_seconds=own.fallback_after_seconds,
         patience_seconds=config.settings.outage_seconds,
@@ -103,6 +102,16 @@ def effective_config(
     builtins = builtin_servers(config.settings, agents, confinement)
     scope = Scope(workspace, builtins, _server_names(config, agents, untrusted), confinement)
     return EffectiveConfig(own, policy, _hooks(agents), scope, tuple(agents))
+
+
+def _with_attachments(confinement: Confinement, folder: str) -> Confinement:
+    if not folder:
+        return confinement
+    return replace(confinement, attachments=folder, env=confinement.env | {"TREADLE_ATTACHMENTS": folder})
+
+
+def _budgets_of_others(config: Config, delegates: tuple[str, ...], own: str) -> dict[str, Budget]:
+    return {name: config.agents[name].budget.for_one_task for name in delegates if name != own}
 
 
 def _read_tokens(agent: Agent) -> int:

@@ -39,7 +39,7 @@ def _with_a_schema(verify: Verify | None, schema: Json | None) -> Verify | None:
     """So that the loop checks the answer if only the request gave a schema. `schemas_for` gives all that apply."""
     if schema is None or (verify and verify.result_schema is not None):
         return verify
-    return verify.model_copy(update={"result_schema": schema}) if verify else Verify(schema=schema)
+    return verify.model_copy(update={"result_schema": schema}) if verify else Verify.model_validate({"schema": schema})
 
 
 def schemas_for(task: TaskCreated, of_verifier: Json) -> list[Json]:

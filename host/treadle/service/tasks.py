@@ -309,7 +309,7 @@ class Tasks:
         chosen = requested or origin.workspace or configured or origin.default_workspace
         if not chosen:
             self._places.workspace.mkdir(parents=True, exist_ok=True)
-        workspace = Path(requested) if requested else Path(chosen or self._places.workspace).resolve()
+        workspace = Path(chosen or self._places.workspace).resolve()
         if not (origin.trigger or agent.queue or workspace.is_dir()):
             raise TreadleError(f"The workspace {workspace} is not a folder. Create it, or name another.")
         return str(workspace)
