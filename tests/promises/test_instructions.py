@@ -319,8 +319,8 @@ async def test_a_version_that_a_task_only_committed_is_held_when_a_person_merges
     await desk.task_does(f"cd work; git checkout -b fix mine; {change}; git add .; git commit -m c; git checkout main")
     assert await desk.held() == []
     outside("git merge fix", world.workspace)
-    assert await desk.held() == [f"work/{SKILL}", "work/AGENTS.md", "work/sub/CLAUDE.md"]
-    assert await desk.held("work/sub") == ["work/sub/CLAUDE.md"]
+    for workspace in ("work", "work/sub"):  # Each is given the other's instructions too.
+        assert await desk.held(workspace) == [f"work/{SKILL}", "work/AGENTS.md", "work/sub/CLAUDE.md"]
 
 
 async def test_looking_at_a_tasks_commits_runs_nothing_that_its_config_names(world, desk):
