@@ -26,7 +26,9 @@ def problem() -> str | None:
 
 def _remedy() -> str:
     if read_small(APPARMOR_SWITCH, 10).strip() != b"1":
-        return "Allow it user namespaces: in a container, that takes seccomp and /proc settings."
+        return (
+            "Allow it user namespaces: in a container, that takes the seccomp and /proc settings in docs/container.md."
+        )
     profile = f"abi <abi/4.0>, profile bwrap {os.path.realpath(program())} flags=(unconfined) {{ userns, }}"
     return (
         "AppArmor denies it user namespaces, as Ubuntu does from 24.04. To allow them, run "
