@@ -62,7 +62,7 @@ def outages(tx: Tx, agents: Agents) -> list[Outage]:
 def held_by_a_cap(tx: Tx, agents: Agents) -> Some[TaskRow]:
     """The oldest of the tasks that a daily cap holds back."""
     scope, names = of_agents(agents)
-    where = f"hold = 'daily_usd' {scope}"
+    where = f"status = 'queued' AND hold = 'daily_usd' {scope}"
     return Some(tasks_where(tx, f"{where} ORDER BY n LIMIT 1", *names), _count(tx, f"tasks WHERE {where}", *names))
 
 
