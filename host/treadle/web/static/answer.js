@@ -1,8 +1,8 @@
 // Fields for a server's question, from its JSON Schema. The daemon checks the answer against the schema.
 
-import { Refusal } from "./api.js";
 import { exact, h } from "./dom.js";
-import { field } from "./widgets.js";
+import { Refusal } from "./errors.js";
+import { field } from "./forms.js";
 
 export function answerFields({ properties = {}, required = [] }) {
   const entries = Object.entries(properties).map(([name, schema]) => {

@@ -2,7 +2,7 @@
 
 import { fill, h } from "./dom.js";
 
-/** `draw(points, caption)` takes [{label, value}], and what to say while no column is chosen. */
+/** `draw(points, caption)` takes [{label, value, estimated?}], and what to say while no column is chosen. */
 export function chart(name, format) {
   let [points, caption, chosen] = [[], "", null];
   const [readout, scale, ticks] = [h("span"), h("div.scale"), h("div.ticks")];
@@ -33,16 +33,23 @@ export function chart(name, format) {
     plot.children[chosen]?.classList.remove("chosen");
     chosen = n === null || !points.length ? null : Math.max(0, Math.min(n, points.length - 1));
     plot.children[chosen]?.classList.add("chosen");
-    const text = chosen === null ? caption : `${points[chosen].label}: ${format(points[chosen].value)}`;
+    const text = chosen === null ? caption : describe(points[chosen]);
     readout.textContent = plot.ariaValueText = text;
     Object.assign(plot, { ariaValueNow: chosen ?? 0, ariaValueMax: points.length });
+  }
+
+  function describe({ label, value, estimated }) {
+    return `${label}: ${format(value)}${estimated ? `, ${format(estimated)} of it estimated` : ""}`;
   }
 
   function draw(...given) {
     [points, caption] = given;
     const top = roundUp(Math.max(...points.map(({ value }) => value)) || 1);
     const height = (value) => (value ? `max(${(value / top) * 100}%, 2px)` : "0");
-    const column = ({ value }) => h("div", h("i", { style: { height: height(value) } }));
+    const column = ({ value, estimated }) => {
+      const hatched = estimated > 0 && h("span.hatched", { style: { height: `${(estimated / value) * 100}%` } });
+      return h("div", h("i", { style: { height: height(value) } }, hatched));
+    };
     const labelled = new Set([points[0], points.length > 6 && points[points.length >> 1], points.at(-1)]);
     fill(plot, points.map(column)).classList.toggle("dense", points.length > 31);
     fill(scale, h("span", format(top)), h("span", format(top / 2)), h("span", "0"));

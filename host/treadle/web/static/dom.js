@@ -1,5 +1,7 @@
 // Building the page. A string only ever becomes a text node.
 
+export const $ = (selector) => document.querySelector(selector);
+
 /** h("a.button", {href, onclick}, ...children). The attributes are optional, and empty children are skipped. */
 export function h(selector, ...children) {
   const [tag, ...classes] = selector.split(".");
@@ -20,7 +22,8 @@ export function fill(element, ...children) {
   return element;
 }
 
-const drawn = new WeakMap();
+const drawn = new WeakMap(); // element -> the JSON of what it shows
+const kept = new WeakMap(); // element -> {key, update}
 
 /** Draw a child for each item, leaving alone those that have not changed, so focus, selection and typing survive. */
 export function sync(parent, items, draw) {
@@ -33,9 +36,7 @@ export function sync(parent, items, draw) {
     drawn.set(child, signature);
     return child;
   });
-  const kept = new Set(children);
-  for (const child of [...parent.children]) if (!kept.has(child)) child.remove();
-  children.forEach((child, n) => parent.children[n] === child || parent.insertBefore(child, parent.children[n]));
+  arrange(parent, children);
   if (focused?.href && !focused.isConnected) {
     [...parent.querySelectorAll("a")].find((link) => link.href === focused.href)?.focus({ preventScroll: true });
   }
@@ -43,6 +44,30 @@ export function sync(parent, items, draw) {
 
 /** The same for one value. Nothing is drawn for a missing one. */
 export const show = (parent, value, draw) => sync(parent, value ? [value] : [], draw);
+
+/**
+ * For children that can be opened or typed in, and so must outlive a change. `create(item)` is called once for each
+ * key, and gives {element, update}. `update(item)` is called every time.
+ */
+export function syncByKey(parent, items, keyOf, create) {
+  const old = new Map([...parent.children].map((child) => [kept.get(child).key, child]));
+  const children = items.map((item) => {
+    let child = old.get(keyOf(item));
+    if (!child) {
+      const { element, update } = create(item);
+      kept.set((child = element), { key: keyOf(item), update });
+    }
+    kept.get(child).update(item);
+    return child;
+  });
+  arrange(parent, children);
+}
+
+function arrange(parent, children) {
+  const wanted = new Set(children);
+  for (const child of [...parent.children]) if (!wanted.has(child)) child.remove();
+  children.forEach((child, n) => parent.children[n] === child || parent.insertBefore(child, parent.children[n]));
+}
 
 const UNSEEN = /((?:(?![ \n\t])[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}\u2800])+)/u;
 

@@ -10,7 +10,10 @@ export function usd(value) {
   return `$${value.toLocaleString("en", { minimumFractionDigits: 2, maximumFractionDigits: digits })}`;
 }
 
-export const bytes = (n) => (n < 1e6 ? `${Math.ceil(n / 1e3)} kB` : `${(n / 1e6).toFixed(1)} MB`);
+export function bytes(n) {
+  if (n < 1e3) return count(n, "byte");
+  return n < 1e6 ? `${Math.ceil(n / 1e3)} kB` : `${(n / 1e6).toFixed(1)} MB`;
+}
 
 export function duration(seconds) {
   if (seconds < 60) return `${+seconds.toFixed(seconds < 10 ? 1 : 0)} s`;
@@ -26,9 +29,18 @@ export function relative(time) {
   return seconds < 0 ? `in ${span}` : `${span} ago`;
 }
 
+/** Such as "Fri, Jan 1, 03:00 AM UTC". In the browser's time zone, unless another is named. */
+export function clockTime(time, timeZone) {
+  const parts = { weekday: "short", month: "short", day: "numeric", hour: "2-digit", minute: "2-digit" };
+  return new Date(time).toLocaleString([], { ...parts, timeZone, timeZoneName: "short" });
+}
+
 export const firstLine = (text) => text.trim().split("\n", 1)[0].slice(0, 200);
 
 export const hasEnded = ({ status }) => ["done", "failed", "cancelled", "escalated"].includes(status);
+
+/** Whether it is a trial that an eval or a replay started. No real trigger has a colon in its name. */
+export const isTrial = ({ trigger }) => Boolean(trigger?.includes(":"));
 
 const REASONS = new Map([
   ["steps", "Used all of its steps"],
@@ -43,13 +55,15 @@ const REASONS = new Map([
   ["daily_usd", "Held by the daily cap"],
   ["delegate", "Waiting for its delegated tasks"],
   ["key", "Waiting for an earlier task with the same key"],
+  ["wait", "Sleeping"],
 ]);
 
 /** For a task, or an event that holds or stops one. These two kinds of hold give their reason in words. */
 export function why({ status, reason, hold }) {
   if (!reason) return "";
   if (hold === "provider" || hold === "config") return `Waiting for the ${reason}`;
-  if (status === "waiting") return `Needs ${reason}`;
+  if (status === "waiting") return reason === "question" ? "Has a question" : `Needs ${reason}`;
+  if (status === "failed") return reason;
   if (status === "cancelled") return reason[0].toUpperCase() + reason.slice(1);
   return REASONS.get(reason) ?? reason;
 }

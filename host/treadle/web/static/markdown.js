@@ -1,7 +1,8 @@
 // A model's Markdown. The daemon parses it; only the elements listed here are built, and no image is among them.
 
-import { Refusal, request } from "./api.js";
+import { request } from "./api.js";
 import { fill, h } from "./dom.js";
+import { Refusal } from "./errors.js";
 
 const PLAIN = new Set("p ul li blockquote pre code em strong s hr br table thead tbody tr".split(" "));
 const MAX_CHARACTERS = 50_000;

@@ -1,13 +1,12 @@
 // Small pieces that several pages use.
 
-import { Refusal } from "./api.js";
-import { fill, h } from "./dom.js";
-import { relative } from "./format.js";
+import { h } from "./dom.js";
+import { clockTime, relative, usd } from "./format.js";
 
 const TONES = {
-  good: ["done", "ready", "allow", "verified", "approved"],
-  warn: ["waiting", "escalated", "ask", "approval"],
-  bad: ["failed", "deny", "denied", "error", "problem"],
+  good: ["done", "ready", "allow", "verified", "approved", "answered", "added"],
+  warn: ["waiting", "escalated", "ask", "approval", "question", "paused", "outcome unknown", "lost"],
+  bad: ["failed", "deny", "denied", "error", "problem", "deleted"],
   busy: ["running", "starting"],
 };
 
@@ -15,8 +14,13 @@ export function badge(word, tone = Object.keys(TONES).find((name) => TONES[name]
   return h(`span.badge.${tone ?? "plain"}`, word);
 }
 
-export const when = (time) =>
-  h("time.relative", { datetime: time, title: new Date(time).toLocaleString() }, relative(time));
+/** A queued task that chose to wait is not held up, and says so. */
+export const statusBadge = ({ status, hold }) => badge(hold === "wait" ? "sleeping" : status);
+
+export const when = (time) => h("time.relative", { datetime: time, title: clockTime(time) }, relative(time));
+
+/** For what is still to come, which people plan around: by the clock, and then how far off. */
+export const due = (time, timeZone) => [h("time.clock", { datetime: time }, clockTime(time, timeZone)), " (", when(time), ")"];
 
 setInterval(() => {
   for (const time of document.querySelectorAll("time.relative")) time.textContent = relative(time.dateTime);
@@ -25,9 +29,12 @@ setInterval(() => {
 export const heading = (title, ...rest) => h("header.heading", h("h1", title), rest);
 export const card = (title, ...body) => h("section.card", h("header", h("h2", title)), body);
 export const empty = (title, ...advice) => h("div.empty", h("strong", title), h("p", advice));
-export const field = (label, input, hint) => h("label.field", h("span", label), input, hint && h("small", hint));
-export const taskLink = (id, text = id.slice(0, 8)) => h("a", { href: `#/tasks/${encodeURIComponent(id)}` }, text);
+export const notice = (tone, ...words) => h(`p.notice.${tone}`, words);
+export const code = (text) => text && h("code", text);
+export const codes = (texts) => texts?.length > 0 && h("span.codes", texts.map(code));
 export const dotted = (...parts) => parts.filter(Boolean).map((part, n) => [n > 0 && " · ", part]);
+export const link = (path, query, ...words) => h("a", { href: `#/${path}?${new URLSearchParams(query)}` }, words);
+export const taskLink = (id, text = id.slice(0, 8)) => h("a", { href: `#/tasks/${encodeURIComponent(id)}` }, text);
 
 /** A list of [name, value], without those that have no value. */
 export function facts(pairs) {
@@ -42,8 +49,10 @@ export function fold(summary, body) {
   return details;
 }
 
-export function gauge(label, used, limit, format, reserved = 0) {
+/** `reserved` comes after what is used, and `estimated` is a part of it. */
+export function gauge(label, used, limit, format, { reserved = 0, estimated = 0 } = {}) {
   const share = (value) => (limit ? Math.min(value / limit, 1) : 1);
+  const part = (selector, value) => value > 0 && h(selector, { style: { width: `${share(value) * 100}%` } });
   const text = `${format(used)} of ${format(limit)}`;
   const values = { "aria-valuemax": limit, "aria-valuenow": Math.min(used, limit), "aria-valuetext": text };
   const tone = share(used) >= 0.95 ? "bad" : share(used) >= 0.8 ? "warn" : "calm";
@@ -53,45 +62,17 @@ export function gauge(label, used, limit, format, reserved = 0) {
     h(
       `div.meter.${tone}`,
       { role: "meter", "aria-label": label, ...values },
-      h("i", { style: { width: `${share(used) * 100}%` } }),
-      reserved > 0 && h("i.reserved", { style: { width: `${share(reserved) * 100}%` } }),
+      [part("i", used - estimated), part("i.hatched", estimated), part("i.reserved", reserved)],
     ),
   );
 }
 
-/** A form that is sent once at a time. A refusal shows beneath it, and what was typed stays. */
-export function form(send, ...children) {
-  const problem = h("p.problem", { role: "alert" });
-  const element = h("form", children, problem);
-  element.addEventListener("submit", async (event) => {
-    event.preventDefault();
-    if (element.ariaBusy) return;
-    element.ariaBusy = "true";
-    fill(problem);
-    try {
-      await send(event.submitter);
-    } catch (error) {
-      if (!(error instanceof Refusal)) throw error;
-      fill(problem, error.message);
-    } finally {
-      element.ariaBusy = null;
-    }
-  });
-  return element;
-}
-
-const LIMITS = { usd: "Dollars", steps: "Steps", tokens: "Tokens", seconds: "Seconds" };
-
-/** Fields for a budget. `read` gives those that are filled in, and `hint` shows what the others come to. */
-export function budgetFields(values = {}) {
-  const inputs = Object.keys(LIMITS).map((name) => {
-    const range = name === "usd" ? { min: 0, step: "any" } : { min: 1 };
-    return h("input", { type: "number", name, value: values[name], ...range });
-  });
-  const fields = inputs.map((input) => field(LIMITS[input.name], input));
-  return {
-    element: h("div.limits", fields),
-    read: () => Object.fromEntries(inputs.filter(({ value }) => value).map(({ name, value }) => [name, +value])),
-    hint: (budget) => inputs.forEach((input) => (input.placeholder = budget[input.name])),
-  };
+/** The last 24 hours against a daily cap, as /v1/spend gives it. */
+export function capGauge(label, { usd: spent, daily_usd, reserved_usd: reserved, estimated_usd: estimated }) {
+  const note = `${usd(estimated)} of it is estimated: calls that reported no usage count at their worst case.`;
+  return h(
+    "div.cap",
+    gauge(label, spent, daily_usd, usd, { reserved, estimated }),
+    estimated > 0 && h("small.estimated", note),
+  );
 }

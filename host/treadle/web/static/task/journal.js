@@ -1,16 +1,21 @@
 // Reading a task's journal into its timeline: the end first, then live, and earlier parts on request.
 
-import { events, get, poll, refresh } from "./api.js";
-import { fill, h } from "./dom.js";
-import { hasEnded } from "./format.js";
+import { events, get } from "../api.js";
+import { $, fill, h } from "../dom.js";
+import { hasEnded } from "../format.js";
+import { form } from "../forms.js";
+import { poll, refresh } from "../polling.js";
+import { card } from "../widgets.js";
 import { stepsOf, Timeline } from "./timeline.js";
-import { card, form } from "./widgets.js";
 
 const TAIL_EVENTS = 120;
 const EARLIER_EVENTS = 600;
 
-/** `latest()` gives the task as last seen. `onShown` is called once, when the end of the journal is on the page. */
-export function journalCard(latest, signal, onShown) {
+/**
+ * `latest()` gives the task as last seen. `onShown` is called once, when the end of the journal is on the page.
+ * `onEvent` is given each event in order, and a `timeline_begins` whenever they are about to be given afresh.
+ */
+export function journalCard(latest, signal, onShown, onEvent) {
   const { id, events: total, usage } = latest();
   const holder = h("div");
   const earlier = form(loadEarlier, h("button", "Show earlier steps"));
@@ -27,9 +32,14 @@ export function journalCard(latest, signal, onShown) {
     onShown();
   }
 
+  function tell(event) {
+    timeline.add(event);
+    onEvent(event);
+  }
+
   function rebuild() {
     timeline = new Timeline(id, stepsBefore);
-    for (const event of loaded) timeline.add(event);
+    for (const event of [{ type: "timeline_begins" }, ...loaded]) tell(event);
     earlier.hidden = !start;
     fill(holder, timeline.element);
   }
@@ -47,14 +57,15 @@ export function journalCard(latest, signal, onShown) {
     const stop = () => inView.abort();
     document.addEventListener("visibilitychange", stop, { signal: inView.signal });
     signal.addEventListener("abort", stop, { signal: inView.signal });
+    timeline.missedSomeText();
     try {
       for await (const batch of events(id, { after: start + loaded.length, follow: 1, live: 1 }, inView.signal)) {
-        const atEnd = scrollY > 0 && innerHeight + scrollY > document.documentElement.scrollHeight - 120;
+        const keepUp = isAtEnd() && !$(".approval:not(.closed)"); // Scrolling would move its buttons.
         for (const event of batch) {
           if (event.seq) loaded.push(event);
-          timeline.add(event);
+          tell(event);
         }
-        if (atEnd) scrollTo(0, document.documentElement.scrollHeight);
+        if (keepUp) scrollTo(0, document.documentElement.scrollHeight);
         if (batch.some(({ type }) => type === "stopped" || type === "run_started")) refresh();
       }
     } finally {
@@ -79,4 +90,5 @@ export async function read(id, after, limit, signal) {
   return batches.flat();
 }
 
+const isAtEnd = () => scrollY > 0 && innerHeight + scrollY > document.documentElement.scrollHeight - 120;
 const stepsIn = (some) => some.reduce((sum, event) => sum + stepsOf(event), 0);

@@ -1,12 +1,14 @@
 // The list of tasks, with its filters, search and paging. All of those live in the address.
 
-import { get, poll, refresh } from "./api.js";
-import { h, show, sync } from "./dom.js";
-import { count, firstLine, usd, why } from "./format.js";
-import { badge, dotted, empty, heading, when } from "./widgets.js";
+import { get } from "../api.js";
+import { exact, h, show, sync } from "../dom.js";
+import { clockTime, count, firstLine, usd, why } from "../format.js";
+import { poll, refresh } from "../polling.js";
+import { code, dotted, empty, heading, statusBadge, when } from "../widgets.js";
 
 const STATUSES = ["running", "queued", "waiting", "escalated", "failed", "cancelled", "done"];
-const FILTERS = ["search", "status", "agent", "trigger"];
+const LINKED_FILTERS = ["thread", "key"]; // set by a link on a task's page, and only cleared here
+const FILTERS = ["search", "status", "agent", "trigger", ...LINKED_FILTERS];
 
 export const tasksPage = ({ query, signal }) => [
   heading("Tasks"),
@@ -23,7 +25,7 @@ export function taskBrowser(title, address, query, signal, limit) {
   function change(values) {
     for (const [name, value] of Object.entries(values)) value ? query.set(name, value) : query.delete(name);
     if (signal.aborted) return;
-    history.replaceState(null, "", query.size ? `${address}?${query}` : address);
+    history.replaceState(history.state, "", query.size ? `${address}?${query}` : address);
     refresh();
   }
 
@@ -78,25 +80,44 @@ function filterControls(query, signal, set) {
     choice("agent", "Any agent"),
     choice("trigger", "Any trigger"),
   ];
-  return h("div.filters", { role: "search" }, search, selects);
+  const chip = (name) => {
+    const clear = ({ currentTarget }) => {
+      currentTarget.remove();
+      set(name, "");
+    };
+    return h("button.chip", { onclick: clear, title: "Clear this filter" }, `${name} ${query.get(name)} ×`);
+  };
+  const chips = LINKED_FILTERS.filter((name) => query.get(name)).map(chip);
+  return h("div.filters", { role: "search" }, chips, search, selects);
 }
 
 function drawNothing(kind) {
-  if (kind === "filtered") return empty("No task matches.", "Search looks at ids and the start of each prompt.");
+  if (kind === "filtered") return empty("No task matches.", "Search looks for all of your words, in ids and the start of each prompt.");
   const submit = h("a", { href: "#/new" }, "Submit one here");
   return empty("No tasks yet.", submit, ", run ", h("code", 'treadle submit "…"'), ", or add a trigger.");
 }
 
 export function taskRow(task) {
   const source = task.parent ? "delegated" : task.trigger && `from ${task.trigger}`;
-  const standing = [task.verified && "verified", why(task), task.need?.text];
-  const about = dotted(h("code", task.id.slice(0, 8)), task.agent, source, ...standing);
+  const thread = task.thread && ["thread ", exact(task.thread)];
+  const about = dotted(code(task.id.slice(0, 8)), task.agent, source, thread, ...standingOf(task));
   return h(
     "li.row",
-    badge(task.status),
+    statusBadge(task),
     h("div.what", h("a.title", { href: `#/tasks/${task.id}` }, firstLine(task.prompt)), h("small", about)),
     h("small.steps", count(task.usage.steps, "step")),
-    h("span.cost", usd(task.usage.usd)),
+    h("span.cost", usd(task.usage.usd), task.usage_estimated && h("small.estimated", "estimated")),
     h("small.when", when(task.created_at)),
   );
+}
+
+function standingOf(task) {
+  return [
+    task.verified && "verified",
+    task.hold === "wait" ? `wakes ${clockTime(task.held_until)}` : why(task),
+    task.parent && task.status === "escalated" ? "reported to its parent" : task.need?.text,
+    task.events_waiting > 0 && `${count(task.events_waiting, "event")} waiting`,
+    task.files.length > 0 && count(task.files.length, "file"),
+    task.fell_back_from && `fell back to ${task.model}`,
+  ];
 }

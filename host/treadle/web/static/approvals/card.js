@@ -1,0 +1,104 @@
+// A call or a question that waits for a person: whose it is, exactly what will happen, and the decision.
+// All of it is drawn at once, and its height never changes by itself, so that nothing moves under a finger.
+
+import { get, post } from "../api.js";
+import { diffView } from "../diff.js";
+import { exact, fill, h, hasUnseen } from "../dom.js";
+import { Refusal } from "../errors.js";
+import { clockTime, firstLine } from "../format.js";
+import { can } from "../session.js";
+import { argumentList } from "../task/arguments.js";
+import { badge, code, dotted, facts, fold, notice, taskLink, when } from "../widgets.js";
+import { decisionControls } from "./controls.js";
+
+const VERDICTS = { approve: "approved", deny: "denied", expire: "expired" };
+const ANSWER_VERDICTS = { ...VERDICTS, approve: "answered", deny: "declined" };
+const UNSEEN = "This holds invisible or direction-changing characters. Each is shown by its code, like U+202E.";
+
+export class ApprovalCard {
+  #approval;
+  #controls;
+  #state = h("span.state");
+  #outcome = h("p.decided", { role: "status", tabindex: -1 });
+  #problem = h("p.refusal", { role: "alert" });
+  #footer;
+  isOpen = true;
+  /** Whether the person has tried, or begun, something here that did not happen. Then it must stay in sight. */
+  hasUnfinishedBusiness = false;
+
+  constructor(approval, task) {
+    this.#approval = approval;
+    const send = (...request) => this.#send(...request);
+    this.#controls = can("decide") ? decisionControls(approval, send) : h("small", "Your role cannot decide this.");
+    this.#footer = h("div.decision", this.#controls, this.#outcome, this.#problem);
+    const title = approval.question ? "Question" : code(exact(approval.tool));
+    this.element = h(
+      "article.card.approval",
+      h("header", fill(this.#state, badge("waiting")), h("h2", title), h("small", when(approval.created_at))),
+      h("div.body.stack", whose(approval, task), subject(approval), this.#footer),
+    );
+    this.close(approval);
+  }
+
+  /** Takes the approval as it now stands, and does nothing if that is still open. */
+  close({ decision, decided_by, answer }) {
+    if (!decision || !this.isOpen) return;
+    const { question, form } = this.#approval;
+    const verdict = (question || form ? ANSWER_VERDICTS : VERDICTS)[decision] ?? decision;
+    const focused = this.#controls.contains(document.activeElement);
+    const typed = [...this.#controls.querySelectorAll("textarea, [type=text]")].map(({ value }) => value).join(" ");
+    if (this.element.isConnected) this.#footer.style.height = `${this.#footer.getBoundingClientRect().height}px`;
+    this.#controls.remove();
+    this.isOpen = false;
+    this.element.classList.add("closed");
+    fill(this.#state, badge(verdict));
+    fill(this.#outcome, verdict, decided_by && ` by ${decided_by}`, answer ? [": ", h("q", answer)] : ".");
+    if (typed.trim() && !this.#footer.ariaBusy) {
+      fill(this.#problem, "What you had typed was not sent: ", h("q", typed.trim()));
+      this.hasUnfinishedBusiness = true;
+    }
+    if (focused) this.#outcome.focus({ preventScroll: true });
+  }
+
+  async #send(what, path, bodyOf) {
+    if (this.#footer.ariaBusy) return;
+    const address = `approvals/${this.#approval.id}`;
+    [this.#footer.ariaBusy, this.hasUnfinishedBusiness] = ["true", true];
+    fill(this.#problem);
+    try {
+      this.close(await post(address + path, bodyOf()));
+      this.hasUnfinishedBusiness = false;
+    } catch (error) {
+      if (!(error instanceof Refusal)) throw error;
+      fill(this.#problem, error.status === 409 && `Your ${what} came too late, and had no effect. `, error.message);
+      if (error.status === 409) this.close(await get(address).catch(() => ({})));
+    } finally {
+      this.#footer.ariaBusy = null;
+    }
+  }
+}
+
+/** Two tasks may ask for the very same call, so this says all that tells them apart. */
+function whose(approval, task) {
+  const source = task.parent ? ["for task ", taskLink(task.parent)] : task.trigger && `from ${task.trigger}`;
+  const lines = approval.preview.split("\n").length;
+  return facts([
+    ["Task", dotted(taskLink(task.id, exact(firstLine(task.prompt))), code(task.id))],
+    ["Agent", dotted(h("b", task.agent), source, task.thread && ["thread ", code(exact(task.thread))])],
+    ["Workspace", [code(exact(task.workspace)), task.branch && [", a clone on ", code(exact(task.branch))]]],
+    ["Asked by", !approval.question && exact(approval.reason)],
+    ["Id", dotted(code(approval.id), approval.expires_at && !approval.decision && `expires ${clockTime(approval.expires_at)}`)],
+    ["Length", lines > 20 && `${lines} lines`],
+  ]);
+}
+
+/** Whole, with nothing scrolled out of sight. */
+function subject({ tool, preview, question, arguments: values }) {
+  if (question) return h("p.question", exact(question.text));
+  const isDiff = ["fs__write", "fs__edit"].includes(tool) && preview.startsWith("--- ");
+  return [
+    hasUnseen(preview + tool) && notice("warn", UNSEEN),
+    isDiff ? diffView(preview) : h("pre.exact", exact(preview)),
+    fold("All arguments", () => argumentList(values)),
+  ];
+}
