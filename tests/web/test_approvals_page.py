@@ -1,17 +1,10 @@
 """Deciding approvals, in Chromium, against a real daemon."""
 
-import pytest
 from playwright.sync_api import expect
 
 from support.model_api import say, use, use_all
 from support.world import until
 from web.conftest import MARKUP
-
-
-@pytest.fixture
-def phone(page):
-    page.set_viewport_size({"width": 360, "height": 700})
-    return page
 
 
 def test_a_call_is_approved_on_a_phone(phone, site):
@@ -70,20 +63,20 @@ def test_a_card_decided_elsewhere_keeps_its_place_and_the_next_keeps_what_was_ty
     assert not {"first", "second"} & set(site.effects)
 
 
-def test_a_double_tap_cannot_approve_the_next_call(page, site):
+def test_a_double_tap_cannot_approve_the_next_call(fresh_page, site):
     task = site.finish("Two", use_all([("stub__effect", {"key": "meant"}), ("stub__effect", {"key": "unmeant"})]))
-    page.clock.install(time=0)
-    page.clock.pause_at(1000)
-    page.visit(f"/tasks/{task['id']}")
-    approve = page.get_by_role("button", name="Approve").first
+    fresh_page.clock.install(time=0)
+    fresh_page.clock.pause_at(1000)
+    fresh_page.visit(f"/tasks/{task['id']}")
+    approve = fresh_page.get_by_role("button", name="Approve").first
     expect(approve).to_be_disabled()
-    page.clock.run_for(600)
+    fresh_page.clock.run_for(600)
 
     approve.click()
 
     until(lambda: len(site.events(task, "approval_requested")) == 2)
-    page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")  # It looks again with no time passing.
-    expect(page.locator(".approval")).to_contain_text("unmeant")
+    fresh_page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")  # It looks again with no time passing.
+    expect(fresh_page.locator(".approval")).to_contain_text("unmeant")
     expect(approve).to_be_disabled()
 
 
@@ -126,4 +119,5 @@ def test_each_kind_of_field_gives_a_value_of_its_type(page):
     page.get_by_label("size").select_option(label="Large")
 
     answer = page.evaluate("JSON.parse(JSON.stringify(answer.read()))")
+    page.evaluate("answer.element.remove()")
     assert answer == {"count": 3, "sure": False, "size": "l", "tags": ["a", "c"]}

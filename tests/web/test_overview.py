@@ -70,32 +70,32 @@ def test_the_keyboard_reaches_servers_triggers_agents_and_tasks(page, site):
     expect(page.get_by_role("dialog")).to_be_visible()
 
 
-def test_the_theme_follows_the_system_until_one_is_chosen(page):
-    page.visit("/agents")
+def test_the_theme_follows_the_system_until_one_is_chosen(fresh_page):
+    fresh_page.visit("/agents")
     light, dark = "rgb(246, 246, 243)", "rgb(17, 20, 22)"
-    expect(page.locator("body")).to_have_css("background-color", light)
-    page.emulate_media(color_scheme="dark")
-    expect(page.locator("body")).to_have_css("background-color", dark)
+    expect(fresh_page.locator("body")).to_have_css("background-color", light)
+    fresh_page.emulate_media(color_scheme="dark")
+    expect(fresh_page.locator("body")).to_have_css("background-color", dark)
 
-    page.get_by_label("Theme").select_option("light")
-    page.reload()
+    fresh_page.get_by_label("Theme").select_option("light")
+    fresh_page.reload()
 
-    expect(page.locator("body")).to_have_css("background-color", light)
+    expect(fresh_page.locator("body")).to_have_css("background-color", light)
 
 
-def test_a_new_daemon_says_how_to_begin_and_when_its_cap_holds_a_task(page, tmp_path):
+def test_a_new_daemon_says_how_to_begin_and_when_its_cap_holds_a_task(fresh_page, tmp_path):
     with contextlib.closing(Site(tmp_path, "budget.daily_usd = 0.0001\nsandbox.enabled = false")) as fresh:
         forking(fresh).serve()
-        page.visit("/", fresh.url)
+        fresh_page.visit("/", fresh.url)
         for words in ("Nothing needs you.", "Nothing was spent", "No tasks yet."):
-            expect(page.get_by_text(words)).to_be_visible()
-        page.get_by_role("link", name="Triggers").click()
-        expect(page.get_by_text("No triggers yet.")).to_be_visible()
+            expect(fresh_page.get_by_text(words)).to_be_visible()
+        fresh_page.get_by_role("link", name="Triggers").click()
+        expect(fresh_page.get_by_text("No triggers yet.")).to_be_visible()
 
         fresh.post("Too dear")
-        page.get_by_role("link", name="Overview").click()
-        expect(page.locator(".need")).to_contain_text("A daily cap is holding tasks back")
-        page.goto(f"{fresh.url}/#/tasks/ffff")
-        expect(page.locator("h1")).to_have_text("No such task")
-        page.close()
-    page.complaints[:] = [complaint for complaint in page.complaints if "404" not in complaint]
+        fresh_page.get_by_role("link", name="Overview").click()
+        expect(fresh_page.locator(".need")).to_contain_text("A daily cap is holding tasks back")
+        fresh_page.goto(f"{fresh.url}/#/tasks/ffff")
+        expect(fresh_page.locator("h1")).to_have_text("No such task")
+        fresh_page.close()
+    fresh_page.complaints[:] = [complaint for complaint in fresh_page.complaints if "404" not in complaint]

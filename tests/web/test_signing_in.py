@@ -42,25 +42,25 @@ def test_the_form_keeps_the_page_that_was_asked_for_and_signing_out_forgets(stra
     assert "treadle-pass" not in str(stranger.context.storage_state())
 
 
-def test_a_browser_that_lost_its_pass_is_asked_to_sign_in(page):
-    page.visit("/agents")
-    expect(page.get_by_role("heading", name="editor")).to_be_visible()
-    page.evaluate("localStorage.clear()")
-    page.get_by_role("link", name="Servers").click()
+def test_a_browser_that_lost_its_pass_is_asked_to_sign_in(fresh_page):
+    fresh_page.visit("/agents")
+    expect(fresh_page.get_by_role("heading", name="editor")).to_be_visible()
+    fresh_page.evaluate("localStorage.clear()")
+    fresh_page.get_by_role("link", name="Servers").click()
 
-    expect(page.get_by_label("Token")).to_be_visible()
-    page.complaints[:] = [complaint for complaint in page.complaints if "401" not in complaint]
+    expect(fresh_page.get_by_label("Token")).to_be_visible()
+    fresh_page.complaints[:] = [complaint for complaint in fresh_page.complaints if "401" not in complaint]
 
 
-def test_a_link_from_another_site_works_and_a_form_there_does_nothing(page, site):
+def test_a_link_from_another_site_works_and_a_form_there_does_nothing(fresh_page, site):
     task = site.finish("Notify me", use("stub__effect", {"key": "forged"}))
     html = f"""<link rel="icon" href="data:,"><a href="{site.url}/#/approvals">approvals</a>
         <a href="{site.url}/#/tasks/{task["id"]}">task</a>
         <form method="post" action="{site.url}/v1/tasks/{task["id"]}/cancel"><button>cancel</button></form>"""
-    page.visit("/")
+    fresh_page.visit("/")
     with server(lambda request: (200, {"content-type": "text/html"}, html.encode())) as port:
         for link in ("approvals", "task"):
-            tab = page.context.new_page()
+            tab = fresh_page.context.new_page()
             tab.goto(f"http://localhost:{port}/")
             tab.get_by_role("link", name=link).click()
             expect(tab.locator(".approval")).to_contain_text("forged")
@@ -72,7 +72,7 @@ def test_a_link_from_another_site_works_and_a_form_there_does_nothing(page, site
     site.api.post(f"/v1/tasks/{task['id']}/cancel").raise_for_status()
 
 
-def test_it_works_under_a_proxys_prefix(page, site):
+def test_it_works_under_a_proxys_prefix(fresh_page, site):
     task = site.finish("Through the proxy")
 
     def forward(request):
@@ -84,10 +84,10 @@ def test_it_works_under_a_proxys_prefix(page, site):
         return answer.status_code, answer.headers, answer.content
 
     with httpx2.Client(trust_env=False) as client, server(forward) as port:
-        page.visit(f"/tasks/{task['id']}", f"http://127.0.0.1:{port}/ops")
-        expect(page.locator(".timeline .markdown p")).to_have_text("done")
-        assert [cookie["path"] for cookie in page.context.cookies()] == ["/ops"]
-        page.close()
+        fresh_page.visit(f"/tasks/{task['id']}", f"http://127.0.0.1:{port}/ops")
+        expect(fresh_page.locator(".timeline .markdown p")).to_have_text("done")
+        assert [cookie["path"] for cookie in fresh_page.context.cookies()] == ["/ops"]
+        fresh_page.close()
 
 
 @contextlib.contextmanager

@@ -31,32 +31,32 @@ def site(tmp_path):
         yield made
 
 
-def test_each_trouble_is_shown_with_its_way_on(page, site):
+def test_each_trouble_is_shown_with_its_way_on(fresh_page, site):
     retired = fail(404, "The model `m` does not exist.", code="model_not_found")
     task = site.finish("Push it", retired, say("Ready."), say("Ready now."), agent="eventful")
-    page.visit(f"/tasks/{task['id']}")
-    expect(page.locator(".timeline")).to_contain_text("The task fell back from mock:m to mock:spare")
-    expect(page.locator("dt:text('Fell back from') + dd")).to_have_text("mock:m")
-    check = page.locator(".timeline li", has_text="The command check failed")
+    fresh_page.visit(f"/tasks/{task['id']}")
+    expect(fresh_page.locator(".timeline")).to_contain_text("The task fell back from mock:m to mock:spare")
+    expect(fresh_page.locator("dt:text('Fell back from') + dd")).to_have_text("mock:m")
+    check = fresh_page.locator(".timeline li", has_text="The command check failed")
     check.get_by_text("Output", exact=True).click()
     expect(check.locator(".output")).not_to_contain_text("\n15000\n")
     check.get_by_role("button", name="Show the full output").click()
     expect(check.locator(".output")).to_contain_text("14999 15000 15001")
-    expect(page.locator(".card", has=page.get_by_role("heading", name="May have run", exact=True))).to_contain_text(
+    expect(fresh_page.locator(".card", has=fresh_page.get_by_role("heading", name="May have run", exact=True))).to_contain_text(
         "finish"
     )
     assert task["result"].endswith(f"\n\n{task['resume_hint']}")
-    expect(page.locator(".outcome")).not_to_contain_text("treadle resume")
-    page.get_by_label("Run finish again").check()
-    page.get_by_role("button", name="Resume").click()
-    expect(page.locator(".timeline")).to_contain_text("Resumed, to run the command again")
-    expect(page.locator(".timeline")).to_contain_text("The finish command succeeded")
+    expect(fresh_page.locator(".outcome")).not_to_contain_text("treadle resume")
+    fresh_page.get_by_label("Run finish again").check()
+    fresh_page.get_by_role("button", name="Resume").click()
+    expect(fresh_page.locator(".timeline")).to_contain_text("Resumed, to run the command again")
+    expect(fresh_page.locator(".timeline")).to_contain_text("The finish command succeeded")
 
     poor = site.finish("Spend little", budget={"usd": 0.000001})
-    page.goto(f"{site.url}/#/tasks/{poor['id']}")
-    expect(page.locator(".outcome .need")).to_have_text(poor["need"]["text"])
-    expect(page.get_by_label("Dollars")).to_have_value(f"{poor['need']['totals']['usd']:g}")
-    expect(page.locator(".outcome")).not_to_contain_text("treadle resume")
+    fresh_page.goto(f"{site.url}/#/tasks/{poor['id']}")
+    expect(fresh_page.locator(".outcome .need")).to_have_text(poor["need"]["text"])
+    expect(fresh_page.get_by_label("Dollars")).to_have_value(f"{poor['need']['totals']['usd']:g}")
+    expect(fresh_page.locator(".outcome")).not_to_contain_text("treadle resume")
 
     go_on, asked = threading.Event(), len(site.model.requests)
     site.model.will(use("fs__list", {"path": "."}, hold=go_on))
@@ -69,10 +69,10 @@ def test_each_trouble_is_shown_with_its_way_on(page, site):
     (site.config / "agents.d/brief.toml").unlink()
     until(lambda: site.api.get("/v1/tools", params={"agent": "brief"}).is_error)
     go_on.set()
-    page.goto(f"{site.url}/#/tasks/{first['id']}")
-    expect(page.locator(".standfirst")).to_contain_text("Waiting for the config: agents.d/brief.toml is missing")
-    expect(page.locator(".timeline")).to_contain_text("Waiting for the config")
-    page.goto(f"{site.url}/#/tasks")
-    expect(page.locator(".row", has_text="Second in line")).to_contain_text("an earlier task with the same key")
+    fresh_page.goto(f"{site.url}/#/tasks/{first['id']}")
+    expect(fresh_page.locator(".standfirst")).to_contain_text("Waiting for the config: agents.d/brief.toml is missing")
+    expect(fresh_page.locator(".timeline")).to_contain_text("Waiting for the config")
+    fresh_page.goto(f"{site.url}/#/tasks")
+    expect(fresh_page.locator(".row", has_text="Second in line")).to_contain_text("an earlier task with the same key")
     assert [site.show(each)["hold"] for each in (first, second, poor)] == ["config", "key", None]
     assert "queued: config " in site.cli("list").stdout

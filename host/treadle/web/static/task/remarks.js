@@ -53,9 +53,9 @@ export const REMARKS = {
   },
   synced({ commits, conflicts, error, report }) {
     if (error) return warn("The clone could not be brought up to date", { detail: error });
-    const words = `Took in ${count(commits, "new commit")}`;
-    if (conflicts.length) return warn([`${words}, with conflicts in `, code(exact(conflicts.join(", ")))], { detail: report });
-    return commits > 0 && plain(words, { detail: report });
+    const more = { detail: [commits, report].filter(Boolean).join("\n\n") };
+    if (conflicts.length) return warn(["Took in new commits, with conflicts in ", code(exact(conflicts.join(", ")))], more);
+    return commits && plain("Took in new commits", more);
   },
   jobs_stopped: ({ jobs }) => plain(`Stopped ${count(jobs.length, "job")}, since the model has given its answer`),
   sandbox_lost: ({ jobs }) => warn(`The sandbox was closed, with ${[...jobs, "/tmp"].join(", ")} and its home folder`),
