@@ -187,7 +187,9 @@ def test_search_ignores_case_in_any_alphabet_and_the_order_of_words(page, site):
 
 
 def test_the_next_run_is_given_by_the_clock(page, site):
-    site.write("triggers.d/tokyo.toml", 'kind = "cron"\nschedule = "30 9 2 1 *"\ntimezone = "Asia/Tokyo"\nprompt = "Hi"')
+    site.write(
+        "triggers.d/tokyo.toml", 'kind = "cron"\nschedule = "30 9 2 1 *"\ntimezone = "Asia/Tokyo"\nprompt = "Hi"'
+    )
     site.api.get("/v1/servers")
     page.visit("/triggers")
 

@@ -117,7 +117,9 @@ def test_the_chart_leaves_out_what_has_left_the_last_24_hours(page, site):
 
 
 def test_the_all_clear_is_withdrawn_while_the_daemon_gives_no_status(page, site):
-    calm = site.api.get("/v1/status").json() | {"needs_you": {"total": 0, "counts": {"approval": 0, "failed": 0}, "items": []}}
+    calm = site.api.get("/v1/status").json() | {
+        "needs_you": {"total": 0, "counts": {"approval": 0, "failed": 0}, "items": []}
+    }
     page.route("**/v1/status", lambda route: route.fulfill(body=json.dumps(calm)))
     page.visit("/")
     expect(needs(page)).to_contain_text("Nothing needs you")

@@ -91,7 +91,9 @@ def test_diffs_children_and_the_whole_of_a_clipped_output_are_a_click_away(page,
     page.visit(f"/tasks/{task['id']}")
 
     page.locator("summary", has_text="fs__edit").click()
-    expect(page.locator(".diff > *")).to_have_text(["--- poem.txt", "+++ poem.txt", "@@ -1,3 +1,3 @@", "one", "-two", "+2", "three"])
+    expect(page.locator(".diff > *")).to_have_text(
+        ["--- poem.txt", "+++ poem.txt", "@@ -1,3 +1,3 @@", "one", "-two", "+2", "three"]
+    )
     expect(page.locator(".step .line b")).to_have_text(["Step 1", "Step 2", "Step 3", "Step 4"])
     page.locator("summary", has_text="stub__big").click()
     output = page.locator(".call", has_text="stub__big").locator(".output")

@@ -42,9 +42,9 @@ def test_each_trouble_is_shown_with_its_way_on(fresh_page, site):
     expect(check.locator(".output")).not_to_contain_text("\n15000\n")
     check.get_by_role("button", name="Show the full output").click()
     expect(check.locator(".output")).to_contain_text("14999 15000 15001")
-    expect(fresh_page.locator(".card", has=fresh_page.get_by_role("heading", name="May have run", exact=True))).to_contain_text(
-        "finish"
-    )
+    expect(
+        fresh_page.locator(".card", has=fresh_page.get_by_role("heading", name="May have run", exact=True))
+    ).to_contain_text("finish")
     assert task["result"].endswith(f"\n\n{task['resume_hint']}")
     expect(fresh_page.locator(".outcome")).not_to_contain_text("treadle resume")
     fresh_page.get_by_label("Run finish again").check()

@@ -81,7 +81,9 @@ def test_a_button_that_is_moved_all_the_same_goes_inert(page, site):
     approve = page.get_by_role("button", name="Approve")
     expect(approve).to_be_enabled()
 
-    assert approve.evaluate("button => (button.closest('article').style.marginTop = '50px', button.click(), button.disabled)")
+    assert approve.evaluate(
+        "button => (button.closest('article').style.marginTop = '50px', button.click(), button.disabled)"
+    )
 
     expect(approve).to_be_enabled()
     assert decision_on(site, approval) is None
