@@ -108,7 +108,7 @@ def page(shared_page, site):
     page.unroute_all(behavior="ignoreErrors")
     page.visit("/nowhere")
     page.set_viewport_size(DESKTOP)
-    page.evaluate("sessionStorage.clear()")
+    page.evaluate("sessionStorage.clear(), document.querySelector('dialog').close()")
     complaints, page.complaints[:] = list(page.complaints), []
     assert complaints == []
 

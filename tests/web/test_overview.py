@@ -68,6 +68,7 @@ def test_the_keyboard_reaches_servers_triggers_agents_and_tasks(page, site):
     expect(page.locator("h1")).to_have_text("The newest")
     page.keyboard.type("?")
     expect(page.get_by_role("dialog")).to_be_visible()
+    page.keyboard.press("Escape")
 
 
 def test_the_theme_follows_the_system_until_one_is_chosen(fresh_page):

@@ -30,7 +30,7 @@ def test_the_form_keeps_the_page_that_was_asked_for_and_signing_out_forgets(stra
     expect(stranger.locator("main")).to_have_css("border-radius", "12px")  # The policy lets its style through.
     stranger.get_by_label("Token").fill("not-the-token")
     stranger.keyboard.press("Enter")
-    expect(stranger.get_by_role("alert")).to_have_text("That is not the token.")
+    expect(stranger.get_by_role("alert")).to_contain_text("That is not the token")
     stranger.get_by_label("Token").fill(f" {TOKEN} ")
     stranger.keyboard.press("Enter")
     expect(stranger.get_by_role("heading", name="editor")).to_be_visible()

@@ -1,7 +1,5 @@
 """The dashboard never leads to an approval that was not meant."""
 
-import json
-
 import pytest
 from playwright.sync_api import expect
 
@@ -31,7 +29,7 @@ def test_a_notices_link_shows_the_approval_that_it_announced(stranger, site, way
     try:
         add_agent(site, "loud", f'[[notify]]\non = ["waiting"]\nurl = "{receiver.url}"')
         asking(site, "The announced one", agent="loud")
-        link = json.loads(until(lambda: receiver.requests)[0].body)["url"]
+        link = until(receiver.events)[0]["url"]
     finally:
         receiver.close()
 

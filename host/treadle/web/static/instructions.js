@@ -5,7 +5,7 @@ import { armed } from "./approvals/arming.js";
 import { exact, h, show, sync } from "./dom.js";
 import { Refusal } from "./errors.js";
 import { form } from "./forms.js";
-import { can } from "./session.js";
+import { can, identity } from "./session.js";
 import { code, notice, taskLink } from "./widgets.js";
 
 /** `look(path)` shows what is passed over in that workspace. The element is hidden while there is nothing. */
@@ -16,6 +16,7 @@ export function instructionsCard(signal) {
   const element = h("section.card.attention", { hidden: true }, h("header", h("h2", "Instructions passed over")), body);
 
   async function look(path) {
+    if (identity().agents) return; // Folders belong to no one agent, so such a token may not ask.
     const { items = [], error } = await get("instructions", { path }, signal).catch(asAnswer);
     sync(list, items, (item) => drawItem(item, () => look(path)));
     show(fault, error, (text) => notice("warn", text));
@@ -25,10 +26,10 @@ export function instructionsCard(signal) {
   return { element, look };
 }
 
-/** A token that is limited to agents may not ask, and a file that is being changed cannot be shown just now. */
+/** A file that is being changed cannot be shown just now. */
 function asAnswer(error) {
-  if (!(error instanceof Refusal && [403, 409].includes(error.status))) throw error;
-  return { error: error.status === 409 && error.message };
+  if (!(error instanceof Refusal && error.status === 409)) throw error;
+  return { error: error.message };
 }
 
 function drawItem({ path, version, task_id, files }, lookAgain) {
