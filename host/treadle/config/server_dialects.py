@@ -38,8 +38,9 @@ def _rename(entry: dict[str, Any]) -> None:
 def _unnest(entry: dict[str, Any]) -> None:
     """Zed may keep the program in a table of its own, and Continue the transport and the headers."""
     match entry:
-        case {"command": {"path": path, **rest}}:
-            entry.update(rest, command=path)
+        case {"command": dict(program)} if "path" in program:
+            entry.update(program)
+            entry["command"] = entry.pop("path")
         case {"transport": dict(transport)}:
             del entry["transport"]
             entry.update(transport)
