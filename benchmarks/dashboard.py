@@ -107,6 +107,7 @@ def _copy_row(database: sqlite3.Connection, copies: int) -> None:
         status, reason = {0: ("failed", "no credit"), 1: ("escalated", "steps")}.get(n % 50, ("done", None))
         own = {"n": n + 2, "id": f"{n:016x}", "status": status, "reason": reason, "created_at": at, "updated_at": at}
         database.execute(insert, row | own)
+        database.execute("INSERT INTO task_words VALUES (?, ?)", (own["n"], f"{own['id']} {row['prompt'].lower()}"))
         database.execute(spend, (int(at // 60),))
 
 
