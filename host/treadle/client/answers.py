@@ -103,5 +103,6 @@ def event(raw: Json) -> Event:
 
 def _build(kind: type[Answer], raw: Json, **converted: Any) -> Answer:
     """A field that an older daemon does not send is None."""
-    values: Json = raw | converted | {"raw": raw}
-    return kind(**{each.name: values.get(each.name) for each in fields(kind)})
+    given = raw | converted | {"raw": raw}
+    values: Json = {each.name: given.get(each.name) for each in fields(kind)}
+    return kind(**values)
