@@ -17,10 +17,17 @@ Occasion = Literal["done", "failed", "cancelled", "escalated", "waiting", "daily
 
 class Notify(Setting):
     on: tuple[Occasion, ...] = ("waiting", "escalated", "failed", "daily_cap", "paused")
+    """What it is told of."""
     url: str | None = Field(default=None, repr=False)
+    """Gets a POST, and any 2xx is success. Redirects are not followed. `HTTPS_PROXY` and its kin apply."""
     secret: str | None = Field(default=None, repr=False)
+    """Signs the POST as Standard Webhooks does. `whsec_BASE64` is decoded, and other text is the key as it stands."""
     format: Literal["json", "slack"] = "json"
+    """`"slack"` is for an incoming webhook. There, what a model or a stranger wrote is plain text, and mentions
+    nobody."""
     command: str | tuple[str, ...] | None = None
+    """A shell line, or a program and its arguments. It runs in the config folder, outside the sandbox. Exit code 0 is
+    success."""
 
     @field_validator("url")
     @classmethod

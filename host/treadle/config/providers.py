@@ -47,18 +47,34 @@ class ProviderSettings(Setting):
     """What is left out comes from the built-in provider of the same name, if there is one."""
 
     api: Literal["anthropic", "openai", "openai-responses", "bedrock", "vertex"] | None = None
+    """Its [wire format](wire-formats.md). Required for a provider of your own."""
     base_url: str | None = None
+    """Required for a provider of your own, but for the clouds. For OpenAI's formats, all that comes before
+    `/chat/completions` or `/responses`. The only query allowed is Azure's `?api-version=`."""
     api_key: str | None = Field(default=None, repr=False)
+    """Sent as `Authorization: Bearer`. For a server that wants `x-api-key`, use `headers`."""
     headers: dict[str, str] = Field(default={}, repr=False)
-    region: CloudName | None = None  # bedrock and vertex
-    project: CloudName | None = None  # vertex
+    """Sent with every request."""
+    region: CloudName | None = None
+    """For `bedrock` and `vertex`, where it otherwise comes from the environment. At Azure, it marks a Data Zone
+    deployment."""
+    project: CloudName | None = None
+    """For `vertex`, where it otherwise comes from the environment."""
     connect_seconds: Seconds = 10
-    idle_seconds: Seconds = 300  # of silence, with not even a ping
-    reply_seconds: Seconds = 1800  # for a whole reply
-    # The rest are for OpenAI-compatible servers.
+    """The time to connect."""
+    idle_seconds: Seconds = 300
+    """The longest [silence](wire-formats.md#a-model-that-is-silent), with not even a ping. Unset, `ollama` and
+    `llamacpp` get 900."""
+    reply_seconds: Seconds = 1800
+    """The time for a whole reply."""
     max_tokens_field: Literal["max_tokens", "max_completion_tokens"] | None = None
-    reasoning_filler: str | None = None  # sent as reasoning_content for a turn of calls that came without any
-    images: bool = True  # False sends a note in place of each image
+    """In chat completions, the field that limits a reply. The cap relies on the server obeying it. Unset, it is
+    `max_completion_tokens` at openai.com and `max_tokens` elsewhere."""
+    reasoning_filler: str | None = None
+    """In chat completions, sent as `reasoning_content` for a turn of calls that came without any. Unset, `deepseek` and
+    `moonshot` get a space."""
+    images: bool = True
+    """In OpenAI's formats, `false` sends a note in place of each image. Unset, `deepseek` has `false`."""
 
     @field_validator("base_url")
     @classmethod
@@ -91,22 +107,38 @@ class PriceSettings(Setting):
     """US dollars for a million tokens. A cache rate that is left out follows from `input`."""
 
     input: Rate
+    """For a million tokens of the prompt."""
     output: Rate
+    """For a million tokens of the reply."""
     cache_read: Rate | None = None
+    """For a million tokens that are read from the cache. Unset, it is `input`."""
     cache_write: Rate | None = None
-    request: Rate = 0  # US dollars for each call
+    """For a million tokens that are written to it. Unset, it is `input`, plus a quarter in Anthropic's format."""
+    request: Rate = 0
+    """For each call."""
 
 
 class ModelSettings(Setting):
     context_window: int | None = Field(default=None, gt=0)
+    """In tokens. Unset, it is the listed one, else 32,768 for `ollama` and `llamacpp` and 128,000 for the rest."""
     max_output_tokens: int | None = Field(default=None, gt=0)
+    """The longest reply that it can give. Unset, it is 128,000 for the models in Treadle's table; else an eighth of the
+    window for a listed model and a quarter for any other, at most 64,000."""
     price: PriceSettings | None = None
-    priced_as: str | None = None  # the listed model behind a deployment or an alias
+    """In US dollars. Without it, the [listed price](prices.md) applies."""
+    priced_as: str | None = None
+    """The listed model behind a deployment or an alias."""
     service_tier: Tier | None = None
+    """The [tier](prices.md#service-tiers) to ask for, at its own price. It means the same inside `params`."""
     inference_geo: CloudName | None = None
-    reasoning_tokens: int | None = Field(default=None, ge=0, le=10**7)  # billed on top of the limit on a reply
-    takes_effort: bool = True  # False keeps an agent's `effort` from a model that refuses it
-    params: dict[str, JsonValue] = Field(default={})  # added to each request as they are
+    """At Anthropic, the region to ask for, at its own price. It means the same inside `params`."""
+    reasoning_tokens: int | None = Field(default=None, ge=0, le=10**7)
+    """How much to reserve for reasoning that is [billed outside the reply's
+    limit](prices.md#reasoning-outside-the-limit)."""
+    takes_effort: bool = True
+    """`false` keeps an agent's `effort` from this model."""
+    params: dict[str, JsonValue] = Field(default={})
+    """Added to each request as they are."""
 
     @model_validator(mode="before")
     @classmethod

@@ -100,14 +100,24 @@ class Trigger(Setting):
     variables: ClassVar[tuple[str, ...]]  # that its templates may use
 
     kind: str
+    """`"webhook"`, `"cron"`, `"poll"` or `"watch"`."""
     prompt: str
+    """A [template](triggers.md#templates) for the task's prompt."""
     agent: str = "default"
+    """Gives the model, servers, workspace, gates, verifier and budget. No input can choose them."""
     when: str | None = None
+    """A condition, as a template's expression without braces. If it is false there is no task."""
     key: str | None = None
+    """A template. This trigger's tasks with the same key [run one at a
+    time](triggers.md#keep-related-events-together)."""
     thread: str | None = None
+    """A template. Events with the same thread and agent [go on with one task](threads.md)."""
     daily_usd: Dollars | None = None
+    """A cap on this trigger's tasks in any 24 hours. Past it they wait in the queue."""
     pause_after: Annotated[int, Field(ge=1, le=10**6, strict=True)] | None = None
+    """[Pause](triggers.md#pausing) after this many tasks in a row that did not end `done`."""
     enabled: bool = True
+    """`false` switches it off. What falls due meanwhile is skipped."""
 
     @field_validator("prompt", "when", "key", "thread")
     @classmethod
@@ -137,10 +147,15 @@ class Webhook(Trigger):
     variables = ("payload", "event")
 
     scheme: Literal["github", "gitlab", "standard", "slack", "linear", "sentry", "bearer"]
+    """[How the sender proves itself](triggers.md#webhooks)."""
     secret: str = Field(repr=False)
+    """What it proves itself with. Write `"${NAME}"` to keep it out of the file."""
     dedupe: Literal["id", "body"] = "id"
+    """What makes a delivery a repeat: the sender's id for it, or the body itself."""
     rate: Rate = "10000/minute"
-    max_body_bytes: Annotated[int, Field(ge=1, le=100 * 2**20)] = 25 * 2**20  # the most that GitHub sends
+    """How many new tasks it may start in a `second`, `minute`, `hour` or `day`. Requests past it get 429."""
+    max_body_bytes: Annotated[int, Field(ge=1, le=100 * 2**20)] = 25 * 2**20
+    """A larger body gets 413. The default is the most that GitHub sends."""
 
     @field_validator("secret")
     @classmethod
@@ -170,7 +185,9 @@ class Webhook(Trigger):
 
 class Scheduled(Trigger):
     schedule: str
+    """Cron's five fields, or six with seconds first, or `@hourly`, `@daily`, `@weekly`, `@monthly` or `@yearly`."""
     timezone: str = "UTC"
+    """An IANA name, such as `"Europe/Berlin"`."""
 
     @field_validator("schedule")
     @classmethod
@@ -209,17 +226,24 @@ class Cron(Scheduled):
     variables = ("time", "date", "previous")
 
     missed: Literal["run", "skip"] = "run"
+    """After downtime, `run` runs once, for the latest time missed. `skip` drops a run over 2 minutes late."""
     overlap: Literal["skip", "queue", "allow"] = "skip"
+    """If an earlier task is still queued or running: `skip` this run, `queue` it behind, or `allow` both."""
 
 
 class Poll(Scheduled):
     variables = ("item",)
 
-    command: Annotated[str | tuple[str, ...], BeforeValidator(_command)]  # a shell line, or a program and its arguments
-    env: dict[str, str] = Field(default={}, repr=False)  # over its agent's
+    command: Annotated[str | tuple[str, ...], BeforeValidator(_command)]
+    """A shell line, or a program and its arguments. It runs in the config folder, outside the sandbox."""
+    env: dict[str, str] = Field(default={}, repr=False)
+    """Variables for the command, over those in its agent's `[env]`. It also gets `TREADLE_TRIGGER`."""
     timeout_seconds: Annotated[float, Field(gt=0, le=3600)] = 120
+    """For the command."""
     first: Literal["skip", "run"] = "skip"
+    """What becomes of the items that the first successful poll finds."""
     rate: Rate = "1000/minute"
+    """How many items it takes in a `second`, `minute`, `hour` or `day`. The rest wait their turn, in the store."""
 
 
 def _zone(name: str) -> tzinfo:
@@ -232,10 +256,16 @@ class Watch(Trigger):
     variables = ("path", "paths")
 
     path: Annotated[str, Field(pattern=r"^[^\x00]+$")]
+    """A folder, watched at any depth. The agent must be able to read it."""
     glob: Annotated[Globs, Field(min_length=1, max_length=100)] = ("*",)
+    """A gitignore pattern, or a list of them. `/*.md` is the top level only, and `!out/**` leaves some out."""
     debounce_seconds: Annotated[float, Field(ge=0.05, le=3600)] = 1
+    """How long new and changed files must stay as they are."""
     doubtful: Literal["run", "ignore"] = "run"
+    """What becomes of a file that [this trigger's own task may have
+    changed](triggers.md#files-that-the-task-itself-changes)."""
     rate: Rate = "1000/minute"
+    """How many tasks it may start in a `second`, `minute`, `hour` or `day`. Files past it wait their turn."""
 
     @field_validator("glob")
     @classmethod

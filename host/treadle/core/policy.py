@@ -20,13 +20,21 @@ class Verify(Setting):
     """An agent's `[verify]` table: the checks that an answer must pass before the task is `done`."""
 
     command: str | None = None
+    """A shell line that passes by exiting 0. It runs in a fresh sandbox like the shell's."""
     timeout_seconds: Annotated[float, Field(gt=0, le=86_400)] = 600
+    """For the command."""
     protect: tuple[str, ...] = ()
-    allow_new: tuple[str, ...] = ()  # files that may be added, although `protect` matches them
+    """Gitignore patterns for files that must not be changed, deleted or added."""
+    allow_new: tuple[str, ...] = ()
+    """Files that may be added although `protect` matches them, such as new tests."""
     rubric: str | None = None
-    model: str | None = None  # the judge; by default the task's own model
+    """What a good answer does, in words. A model judges by it."""
+    model: str | None = None
+    """The judge. Unset, it is the task's own model."""
     result_schema: Annotated[Json | None, Field(alias="schema")] = None
+    """A JSON Schema. The answer must be JSON of this shape."""
     attempts: Annotated[int, Field(ge=1, le=100)] = 3
+    """After this many failed checks the task is `escalated: unverified`."""
 
     model_config = Setting.model_config | {"serialize_by_alias": True}
 

@@ -17,7 +17,10 @@ class Value(BaseModel):
 
 
 class Setting(BaseModel):
-    """Written by a person, so an unknown key is a mistake."""
+    """Written by a person, so an unknown key is a mistake.
+
+    The string under each field of a config class is its entry in docs/config-keys.md, which `scripts/reference` writes.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 

@@ -32,11 +32,17 @@ class Budget(Setting):
     """Dollars are the limit; steps and tokens catch runaways. A journal stores every field, so it keeps its own."""
 
     steps: Count = 250
+    """Billed model calls of one task, its checkpoint included."""
     tokens: Count = 30_000_000
+    """Input, cache reads, cache writes and output of one task."""
     usd: Dollars = 5.0
+    """US dollars for one task."""
     seconds: Seconds = 3600
+    """Running time of one task. Waiting for a person, a cap or a provider is free."""
     output_tokens: Count = 16_000
-    wait_seconds: WaitSeconds = 604_800  # in all, for the `wait` tool
+    """For one reply. A longer one is cut off, and none of its calls runs."""
+    wait_seconds: WaitSeconds = 604_800
+    """For all of a task's [waits](asking-and-waiting.md#waiting) together. 0 takes the tool `wait` away."""
 
 
 @dataclass(slots=True)

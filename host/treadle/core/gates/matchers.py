@@ -35,9 +35,13 @@ class Matcher(Setting):
     """One entry of a rule's `where`, as the operator writes it."""
 
     under: str | None = None
+    """The argument is a path in this folder."""
     host: str | None = None
+    """It is a URL whose host fits this glob."""
     words: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
+    """It is a command that begins with these words."""
     equals: JsonValue = None
+    """It has this value."""
 
     @field_validator("under")
     @classmethod

@@ -31,8 +31,11 @@ class Rule(Setting):
     """One `[[gates.rules]]` table."""
 
     tool: ToolGlob
+    """A tool's name as `treadle tools` lists it, or a glob."""
     where: dict[str, Matcher] = {}
+    """A test of the top-level argument NAME, by one of these keys. A rule matches when all its tests do."""
     verdict: Decision
+    """What a call that matches gets. Of several rules, the strictest wins."""
 
     def __str__(self) -> str:
         tests = (
@@ -47,11 +50,18 @@ class Gates(Setting):
     """One agent's `[gates]` table."""
 
     allow: tuple[str, ...] = ()  # Unchecked: `--allow` adds to it, and a mistake here lets nothing through.
+    """Globs on the names of tools that run without asking."""
     ask: tuple[ToolGlob, ...] = ()
+    """Globs for those that wait for a person."""
     deny: tuple[ToolGlob, ...] = ()
+    """Globs for those that are refused."""
     rules: tuple[Rule, ...] = ()
+    """[Rules that look at a call's arguments](gates.md#rules-on-arguments)."""
     default: Literal["ask", "deny"] = "ask"
-    expire_seconds: Annotated[float, Field(gt=0, le=10**8)] | None = None  # for an approval that nobody decides
+    """For a call that no rule matches, unless its tool only reads and does not reach the open world."""
+    expire_seconds: Annotated[float, Field(gt=0, le=10**8)] | None = None
+    """After this long, an approval that nobody has decided is refused. Unset, it waits for ever, and a question 24
+    hours."""
 
 
 @dataclass(frozen=True, slots=True)
