@@ -14,12 +14,10 @@ import anyio
 import pytest
 
 import treadle
-from support.forking import forking
 from support.model_api import say, use
 from support.world import free_port
 from treadle import AsyncClient, Client
-from treadle.client import answers
-from treadle.client import client as routes
+from treadle.client import answers, route_client
 from treadle.core import events
 
 
@@ -28,7 +26,7 @@ def world(world, monkeypatch):
     monkeypatch.setenv("TREADLE_STATE", str(world.state))
     monkeypatch.setenv("TREADLE_SOCKET", str(world.places.socket))
     world.stub()
-    return forking(world)
+    return world
 
 
 def test_a_program_takes_a_task_through_a_question_an_approval_and_a_follow_up(world):
@@ -149,7 +147,7 @@ def test_a_submit_or_a_follow_up_whose_answer_is_lost_acts_once(world, monkeypat
     assert (len(submits), len(steers), len(cancels)) == (3, 3, 1)
     assert [each.id for each in Client().tasks()] == [task.id] and len(world.events(task.raw, "resumed")) == 1
 
-    monkeypatch.setattr(routes, "RESEND_SECONDS", 0.1)
+    monkeypatch.setattr(route_client, "RESEND_SECONDS", 0.1)
     with losing_answers(world.places.socket, 10**6) as (url, _), pytest.raises(treadle.Unavailable, match="may have"):
         Client(url).submit("Never answered")
 

@@ -5,13 +5,12 @@ import sys
 
 import pytest
 
-from support.forking import forking
 from treadle.api.routes import ROUTES
 from treadle.client.addresses import SocketAddress
-from treadle.client.client import Client
 from treadle.client.daemon_http import DaemonHttp
 from treadle.client.host_thread import host_thread
 from treadle.client.in_process import InProcess
+from treadle.client.route_client import RouteClient
 from treadle.errors import TreadleError
 
 REFUSED = [
@@ -44,13 +43,13 @@ def answers(client, task):
 
 
 def test_both_transports_answer_and_refuse_alike(world):
-    forking(world).serve()
-    remote = Client(DaemonHttp(SocketAddress(world.places.socket)))
+    world.serve()
+    remote = RouteClient(DaemonHttp(SocketAddress(world.places.socket)))
     task = world.wait(remote.post_once("tasks", body={"prompt": "First"}, idempotency_key="k"))
     world.wait(world.post("Second"))
 
     with host_thread(world.places, "visitor") as thread:
-        here = answers(Client(InProcess(thread)), task["id"])
+        here = answers(RouteClient(InProcess(thread)), task["id"])
 
     assert here == answers(remote, task["id"])
     assert here["again"] == task and here["pages"][1]["items"] == [task] and len(here["done"]) == 2

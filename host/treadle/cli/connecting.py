@@ -10,12 +10,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from treadle.cli.display.terminal import ERASE_LINE, is_terminal, say
-from treadle.client.client import Client
+from treadle.client.route_client import RouteClient
 from treadle.places import Places
 
 
 @contextmanager
-def connect(places: Places) -> Iterator[Client]:
+def connect(places: Places) -> Iterator[RouteClient]:
     """A client that runs no task itself."""
     if client := find_daemon(places):
         yield client
@@ -26,12 +26,12 @@ def connect(places: Places) -> Iterator[Client]:
             yield local.client
 
 
-def find_daemon(places: Places) -> Client | None:
+def find_daemon(places: Places) -> RouteClient | None:
     from treadle.client.addresses import find_socket
     from treadle.client.daemon_http import DaemonHttp
 
     address = find_socket(places)
-    return Client(DaemonHttp(address, on_wait=_say_that_we_wait)) if address else None
+    return RouteClient(DaemonHttp(address, on_wait=_say_that_we_wait)) if address else None
 
 
 def _say_that_we_wait() -> None:

@@ -10,17 +10,16 @@ from collections.abc import Iterator
 
 from treadle.cli.display.progress import Progress
 from treadle.cli.display.questions import ask
-from treadle.client.client import Client
+from treadle.client.route_client import RouteClient
 from treadle.client.transport import Json
+from treadle.client.waiting import ACTIVE, needs_a_person, open_approvals, unfinished_children
 
-ACTIVE = ("queued", "running")
-UNFINISHED = (*ACTIVE, "waiting")
 RECALLED_EVENTS = 100
 TICK_SECONDS = 0.1
 CHILDREN_SECONDS = 0.3  # between looks at delegated tasks
 
 
-def follow(client: Client, task_id: str, after: int, progress: Progress, asking: bool = False) -> Json:
+def follow(client: RouteClient, task_id: str, after: int, progress: Progress, asking: bool = False) -> Json:
     """The task as it then stands. With `asking`, approvals are put to the person at the terminal."""
     children = Children(client, progress)
     if after:
@@ -46,17 +45,10 @@ def follow(client: Client, task_id: str, after: int, progress: Progress, asking:
         progress.clear()
 
 
-def open_approvals(client: Client, task: Json) -> list[Json]:
-    """Its own, and those of the tasks under it."""
-    if task["status"] == "waiting":
-        return client.items("approvals", task=task["id"])
-    return [approval for child in _unfinished(client, task["id"]) for approval in open_approvals(client, child)]
-
-
 class Children:
     """Delegated tasks, at any depth. They are polled, which is prompt enough for lines about tool calls."""
 
-    def __init__(self, client: Client, progress: Progress) -> None:
+    def __init__(self, client: RouteClient, progress: Progress) -> None:
         self._client, self._progress = client, progress
         self.seen: dict[str, int] = {}  # how many of each one's events
         self.looked_at = 0.0
@@ -65,7 +57,7 @@ class Children:
         """Come in on a task that has a past: learn the calls and the children that it has under way."""
         for event in map(json.loads, self._client.events(parent, max(after - RECALLED_EVENTS, 0))):
             self._progress.recall(event)
-        for child in _unfinished(self._client, parent):
+        for child in unfinished_children(self._client, parent):
             self.seen[child["id"]] = child["events"]
             self._progress.count(**child["usage"])
             self.adopt(child["id"], child["events"])
@@ -90,7 +82,7 @@ class Children:
 
 
 def _attend_to_children(
-    client: Client, task_id: str, children: Children, progress: Progress, asking: bool
+    client: RouteClient, task_id: str, children: Children, progress: Progress, asking: bool
 ) -> Json | None:
     """Show their news, and ask for their approvals. Returns the task if they all wait, with nobody here to ask."""
     if not children.seen or time.monotonic() - children.looked_at <= CHILDREN_SECONDS:
@@ -99,7 +91,7 @@ def _attend_to_children(
     task = client.get("tasks", task_id)
     if asking:
         _ask_all(client, task, progress)
-    elif _stalled(client, task):
+    elif needs_a_person(client, task):
         children.catch_up()
         return task
     return None
@@ -109,21 +101,10 @@ def _is_at_rest(task: Json, events_shown: int) -> bool:
     return task["status"] not in ACTIVE and task["events"] <= events_shown
 
 
-def _ask_all(client: Client, task: Json, progress: Progress) -> None:
+def _ask_all(client: RouteClient, task: Json, progress: Progress) -> None:
     for approval in open_approvals(client, task):
         progress.clear()
         ask(client, approval)
-
-
-def _stalled(client: Client, task: Json) -> bool:
-    if (task["status"], task["reason"]) != ("queued", "delegate"):
-        return bool(task["status"] == "waiting")
-    children = _unfinished(client, task["id"])
-    return bool(children) and all(_stalled(client, child) for child in children)
-
-
-def _unfinished(client: Client, parent: str) -> list[Json]:
-    return [child for child in reversed(client.items("tasks", parent=parent)) if child["status"] in UNFINISHED]
 
 
 def _ticking(lines: Iterator[str]) -> Iterator[Json | None]:

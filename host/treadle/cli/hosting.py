@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from treadle.cli.display.terminal import line, say
-from treadle.client.client import Client
 from treadle.client.host_thread import HostThread, host_thread
 from treadle.client.in_process import InProcess
+from treadle.client.route_client import RouteClient
 from treadle.host import Role
 from treadle.places import Places
 from treadle.service.tasks import Origin
@@ -23,13 +23,13 @@ def hosting(places: Places, role: Role, origin: Origin | None = None) -> Iterato
     """`origin` applies to the tasks that its client submits. Leaving the block cuts whatever the host still runs."""
     with _logging() as records, _polite_suspension(), host_thread(places, role) as thread:
         records.redact = thread.host.config.redact
-        yield LocalHost(thread, Client(InProcess(thread, origin)), records)
+        yield LocalHost(thread, RouteClient(InProcess(thread, origin)), records)
 
 
 class LocalHost:
     """`client` does all that a daemon's would. For the rest there is `host`, whose coroutines are run by `call`."""
 
-    def __init__(self, thread: HostThread, client: Client, records: Records) -> None:
+    def __init__(self, thread: HostThread, client: RouteClient, records: Records) -> None:
         self.host, self.call, self.client, self.records = thread.host, thread.call, client, records
 
     def notify(self) -> None:

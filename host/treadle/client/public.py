@@ -10,11 +10,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Literal, Self
 
-from treadle.client import answers, client, waiting
+from treadle.client import answers, route_client, waiting
 from treadle.client.addresses import UrlAddress, find_socket
 from treadle.client.answers import Approval, Event, File, Status, Task
 from treadle.client.attachments import Attachable, attached
 from treadle.client.daemon_http import DaemonHttp
+from treadle.client.route_client import RouteClient
 from treadle.client.transport import ConnectionLost, Json
 from treadle.errors import Unavailable
 from treadle.places import Places
@@ -155,15 +156,15 @@ class Client:
         return data
 
     def _events_so_far(self, task: Task | str, after: int) -> list[Event]:
-        patient = client.Client(self._transport, client.RESTART_SECONDS)
+        patient = RouteClient(self._transport, route_client.RESTART_SECONDS)
         return [answers.event(json.loads(line)) for line in patient.events(_id(task), after)]
 
     def _watch(self, task: Task | str, timeout: float | None) -> waiting.Watch:
-        return waiting.Watch(client.Client(self._transport), _id(task), timeout)
+        return waiting.Watch(RouteClient(self._transport), _id(task), timeout)
 
     @property
-    def _api(self) -> client.Client:
-        return client.Client(self._transport, client.RESEND_SECONDS)
+    def _api(self) -> RouteClient:
+        return RouteClient(self._transport, route_client.RESEND_SECONDS)
 
     @cached_property
     def _transport(self) -> DaemonHttp:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import time
 
-from treadle.client.client import RESTART_SECONDS, Client
+from treadle.client.route_client import RESTART_SECONDS, RouteClient
 from treadle.client.transport import ConnectionLost, Json
 from treadle.errors import WaitTimeout
 
@@ -14,7 +14,7 @@ UNFINISHED = (*ACTIVE, "waiting")
 MIN_PAUSE_SECONDS, MAX_PAUSE_SECONDS = 0.02, 1.0
 
 
-def needs_a_person(client: Client, task: Json) -> bool:
+def needs_a_person(client: RouteClient, task: Json) -> bool:
     """It waits for one, or for sub-agents that all do."""
     if task["status"] != "queued" or task["reason"] != "delegate":
         return bool(task["status"] == "waiting")
@@ -22,15 +22,15 @@ def needs_a_person(client: Client, task: Json) -> bool:
     return bool(children) and all(needs_a_person(client, child) for child in children)
 
 
-def is_at_rest(client: Client, task: Json) -> bool:
+def is_at_rest(client: RouteClient, task: Json) -> bool:
     return task["status"] not in ACTIVE or needs_a_person(client, task)
 
 
-def unfinished_children(client: Client, parent: str) -> list[Json]:
+def unfinished_children(client: RouteClient, parent: str) -> list[Json]:
     return [child for child in reversed(client.items("tasks", parent=parent)) if child["status"] in UNFINISHED]
 
 
-def open_approvals(client: Client, task: Json) -> list[Json]:
+def open_approvals(client: RouteClient, task: Json) -> list[Json]:
     """Its own, and those of the tasks under it."""
     if task["status"] == "waiting":
         return client.items("approvals", task=task["id"])
@@ -40,7 +40,7 @@ def open_approvals(client: Client, task: Json) -> list[Json]:
 class Watch:
     """One wait for a task. The caller takes turns to `look` and to sleep for `pause`, blocking or not."""
 
-    def __init__(self, client: Client, task_id: str, timeout: float | None) -> None:
+    def __init__(self, client: RouteClient, task_id: str, timeout: float | None) -> None:
         self._client, self._task_id = client, task_id
         self._began = self._answered = time.monotonic()
         self._timeout = math.inf if timeout is None else timeout

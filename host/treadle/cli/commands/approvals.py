@@ -9,7 +9,7 @@ from treadle.cli.connecting import connect
 from treadle.cli.display.questions import card
 from treadle.cli.display.terminal import emit, emit_json, line, say
 from treadle.cli.display.wording import command
-from treadle.client.client import Client
+from treadle.client.route_client import RouteClient
 from treadle.client.transport import Json
 from treadle.errors import TreadleError
 from treadle.places import Places
@@ -86,7 +86,7 @@ def _require_form(approval: Json) -> None:
         raise TreadleError("That approval has no form, so it takes no --answer. Its call runs exactly as shown.")
 
 
-def _report(client: Client, approval: Json, as_json: bool) -> None:
+def _report(client: RouteClient, approval: Json, as_json: bool) -> None:
     task = client.get("tasks", approval["task_id"])
     while task["parent"]:
         task = client.get("tasks", task["parent"])

@@ -16,8 +16,9 @@ from treadle.cli.display.progress import Progress
 from treadle.cli.display.questions import can_ask
 from treadle.cli.display.terminal import is_terminal, line, prose, say, style
 from treadle.cli.display.wording import command, dollars, spent, standing
-from treadle.cli.following import UNFINISHED, follow, open_approvals
+from treadle.cli.following import follow
 from treadle.client.transport import Json
+from treadle.client.waiting import UNFINISHED, open_approvals
 from treadle.errors import Conflict, TreadleError, Unavailable
 from treadle.places import Places
 

@@ -15,6 +15,7 @@ from treadle.cli.display.outcome import hints, names, unknown_writes, without_hi
 from treadle.cli.display.progress import Progress
 from treadle.cli.display.terminal import emit, emit_json, fields, line, prose, safe_json, say, style, table
 from treadle.cli.display.wording import coloured, count, dollars, duration, moment, relative, standing
+from treadle.client import waiting
 from treadle.client.transport import Json
 from treadle.places import Places
 
@@ -86,7 +87,7 @@ def show(places: Places, task_id: str, as_json: bool) -> None:
         if as_json:
             return emit_json(task | {"accounting": accounting})
         children = client.items("tasks", parent=task["id"])
-        approvals = following.open_approvals(client, task)
+        approvals = waiting.open_approvals(client, task)
     fields([*_identity(task, children), *_network(task.get("network")), *_costs(task, accounting)])
     for text in accounting.get("warnings", ()):
         emit(warning(text))
@@ -156,7 +157,7 @@ def log(places: Places, task_id: str, follow: bool, jsonl: bool, as_json: bool) 
             if task["status"] == "queued" and not client.daemon:
                 say("No daemon is running, so this task may not move. Start one with `treadle serve`.")
             task = following.follow(client, task["id"], 0, Progress(log=True))
-            for hint in hints(task, following.open_approvals(client, task)):
+            for hint in hints(task, waiting.open_approvals(client, task)):
                 say(hint)
         else:
             progress = Progress(log=True)
@@ -175,12 +176,12 @@ def cancel(places: Places, task_id: str, as_json: bool) -> None:
     """Stop a task, and any that it delegated to."""
     with connect(places) as client:
         task, deadline = client.post("tasks", task_id, "cancel"), time.monotonic() + CANCEL_SECONDS
-        while task["status"] in following.ACTIVE and time.monotonic() < deadline:
+        while task["status"] in waiting.ACTIVE and time.monotonic() < deadline:
             time.sleep(0.05)
             task = client.get("tasks", task["id"])
     if as_json:
         emit_json(task)
-    elif task["status"] in following.ACTIVE:
+    elif task["status"] in waiting.ACTIVE:
         emit(f"Task {task['id']} has been told to stop, and has not yet.")
     else:
         emit(f"Task {task['id']} is {coloured(task['status'])}, after {count(task['usage']['steps'], 'step')}.")

@@ -14,7 +14,7 @@ from treadle.cli.connecting import connect
 from treadle.cli.display.narration import warning
 from treadle.cli.display.terminal import emit, emit_json, line, say, style, table
 from treadle.cli.display.wording import coloured
-from treadle.client.client import Client
+from treadle.client.route_client import RouteClient
 from treadle.client.transport import Json
 from treadle.places import Places
 
@@ -104,7 +104,7 @@ def explain(places: Places, /, as_json: bool, **asked: Json | str | None) -> Non
 
 
 @contextmanager
-def _inspecting(places: Places) -> Iterator[Client]:
+def _inspecting(places: Places) -> Iterator[RouteClient]:
     """The report says all that a host in this process would log about its servers."""
     logging.disable(logging.WARNING)
     try:

@@ -18,9 +18,10 @@ from treadle.cli.display.progress import Progress
 from treadle.cli.display.questions import can_ask
 from treadle.cli.display.terminal import emit, emit_json, say
 from treadle.cli.display.wording import command, standing
-from treadle.cli.following import follow, open_approvals
-from treadle.client.client import Client
+from treadle.cli.following import follow
+from treadle.client.route_client import RouteClient
 from treadle.client.transport import Json
+from treadle.client.waiting import open_approvals
 from treadle.errors import TreadleError
 from treadle.places import Places
 
@@ -45,7 +46,7 @@ def run(
     A PROMPT of - is read from stdin. The result goes to stdout, and progress to stderr.
     """
 
-    def begin(client: Client) -> tuple[Json, int]:
+    def begin(client: RouteClient) -> tuple[Json, int]:
         task = client.post("tasks", body=new)
         say(note(f"task {task['id']} in {task['workspace']}"))
         warn_of_no_config(places)
@@ -104,7 +105,7 @@ def resume(places: Places, /, task_id: str, wait: bool, as_json: bool, **request
     A daemon takes the task if there is one. Otherwise it runs here.
     """
 
-    def begin(client: Client) -> tuple[Json, int]:
+    def begin(client: RouteClient) -> tuple[Json, int]:
         before = client.get("tasks", task_id)
         given = {key: value for key, value in request.items() if value is not None}  # The daemon may be older.
         return client.post_once("tasks", before["id"], "resume", body=given), before["events"]
@@ -170,7 +171,7 @@ def foreground(places: Places, origin: Origin | None) -> Iterator[LocalHost]:
 
 
 def _in_foreground(
-    places: Places, begin: Callable[[Client], tuple[Json, int]], as_json: bool, origin: Origin | None = None
+    places: Places, begin: Callable[[RouteClient], tuple[Json, int]], as_json: bool, origin: Origin | None = None
 ) -> int:
     """`begin` submits or resumes the task, and gives it with the number of events that it had before."""
     from treadle.cli.hosting import hosting
@@ -195,7 +196,7 @@ def _in_foreground(
     return conclude(task, approvals, progress, as_json)
 
 
-def _wait_for(daemon: Client, task: Json, after: int, as_json: bool) -> int:
+def _wait_for(daemon: RouteClient, task: Json, after: int, as_json: bool) -> int:
     progress = Progress()
     if after:
         progress.usage = task["usage"]

@@ -12,7 +12,7 @@ from typing import Any
 from treadle.cli.display.narration import note, warning
 from treadle.cli.display.terminal import columns, line, safe, say, style, width
 from treadle.cli.display.wording import count, relative
-from treadle.client.client import Client
+from treadle.client.route_client import RouteClient
 from treadle.client.transport import Json
 from treadle.errors import Conflict, TreadleError, Unavailable
 
@@ -28,7 +28,7 @@ def can_ask() -> bool:
     return all(stream and stream.isatty() for stream in (sys.stdin, sys.stderr))
 
 
-def ask(client: Client, approval: Json) -> None:
+def ask(client: RouteClient, approval: Json) -> None:
     termios.tcflush(sys.stdin, termios.TCIFLUSH)  # What was typed ahead was no answer to this.
     shown = card(approval)
     say("\n".join(["", *shown]))

@@ -1,4 +1,4 @@
-"""The one client. It knows how the API pages and streams, and leaves each operation to its route in `api/routes.py`."""
+"""What the CLI and the public client stand on. It knows how the API pages, streams and may be asked again."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ RESTART_SECONDS = 300  # how long a follower waits for the daemon to come back
 RESEND_SECONDS = 30  # how long a request that is safe to repeat is tried
 
 
-class Client:
+class RouteClient:
     """A path is given as its segments, so `get("tasks", task_id, "accounting")` is GET /v1/tasks/ID/accounting."""
 
     def __init__(self, transport: Transport, read_patience: float = 0) -> None:
