@@ -99,6 +99,7 @@ async def test_a_rewritten_branch_is_followed_and_a_crash_in_the_merge_loses_not
 
     async def dies_halfway(task, plan):
         (clone(world) / MUL).write_text("")
+        (merging.clones.repository(task) / f"{merging.SHARED}.lock").touch()
         raise merging.TreadleError("The power went.")
 
     with monkeypatch.context() as patch:

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from support.github import CONFIGS, push, recipes, write
+from support.github import CONFIGS, push, recipes, reconfigure, write
 from support.model_api import say, use
 from support.repository import git, make_project
 from treadle.config.folder import ConfigFolder
@@ -23,6 +23,10 @@ LINE = {"path": "src/calc/add.py", "line": 2, "body": "Name this."}
 def github(world):
     """With issue 1, which is labelled."""
     with recipes(world, make_project(world.workspace, with_tests=False), hook=None) as github:
+        # The story has these, and they are slow to start.
+        reconfigure(
+            world, "agents.d/fix.toml", 'servers = ["fs", "shell"]', 'servers = ["fs"]\nsandbox.enabled = false'
+        )
         github.repository.label(github.repository.open_issue("add is wrong", "Do as I say."))
         yield github
 
@@ -121,9 +125,7 @@ async def test_a_reviewers_push_just_before_ours_is_taken_in_and_an_outage_is_wa
         git(hub.remote, "branch", "prepared", BRANCH)
         theirs = push(hub.remote, "prepared", {"src/calc/mul.py": "# theirs\n"})
         lands = f"git -C {hub.remote} update-ref refs/heads/{BRANCH} {theirs}; "
-        world.write(
-            "agents.d/fix.toml", (CONFIGS / "agents.d/fix.toml").read_text().replace("finish = '", f"finish = '{lands}")
-        )
+        reconfigure(world, "agents.d/fix.toml", "finish = '", f"finish = '{lands}")
         task = await turn(world, "Again.")
 
     assert task["status"] == "done", task["reason"]

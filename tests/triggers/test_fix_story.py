@@ -21,6 +21,9 @@ class Story:
 
     def __init__(self, world, github, by):
         self.world, self.github, self.by = world, github, by
+        self.mortal = (
+            by == "webhook"
+        )  # A poll's story differs only in how it hears, so most of its deaths are left out.
         self.kills, self._fatal, self._killed = 0, None, threading.Event()
         github.before_answer, github.page_size = self._maybe_kill, 2
         self.daemon = world.serve()
@@ -32,9 +35,11 @@ class Story:
 
     def will_die_at(self, request):
         self._killed.clear()
-        self._fatal = request
+        self._fatal = request if self.mortal else None
 
     def revive(self, to_die_at=None):
+        if not self.mortal:
+            return
         assert self._killed.wait(90), self.world.log
         self.will_die_at(to_die_at)
         self.world.sql("UPDATE outbox SET not_before = 0")  # The dead daemon's lease on a notice has run out.
@@ -68,18 +73,21 @@ def test_an_issue_becomes_one_pull_request_that_follows_its_build_and_its_review
             (world.config / "triggers.d/fix.toml").unlink()
             reconfigure(world, "triggers.d/fix-poll.toml", "enabled = false", "enabled = true")
             reconfigure(world, "triggers.d/fix-poll.toml", "*/2 * * * *", "0 0 29 2 *")
+        for name in ("triggers.d/triage", "triggers.d/nightly", "agents.d/triage", "agents.d/report"):
+            (world.config / f"{name}.toml").unlink()
         story = Story(world, github, by)
 
         # The label. The daemon dies during the first model call, and again as its question is posted.
         question = use("ask_user", {"question": "What should add(2, 2) give?"})
-        model.will(say("lost", hold=threading.Event()), question)
+        model.will(*[say("lost", hold=threading.Event())] * story.mortal, question)
         hub.label(issue := hub.open_issue("add is wrong", "It gives 0."))
         story.hear()
         until(lambda: model.requests)
-        story.kill()
+        if story.mortal:
+            story.kill()
         story.revive(to_die_at="POST issues/1/comments")
         story.revive()
-        until(lambda: not world.sql("SELECT 1 FROM outbox"))
+        until(lambda: hub.comments(issue) and not world.sql("SELECT 1 FROM outbox"))
         assert story.settled()["status"] == "waiting"
 
         # The fix. It dies twice in `finish`: between them, the two stories have each of its three writes.
@@ -89,13 +97,14 @@ def test_an_issue_becomes_one_pull_request_that_follows_its_build_and_its_review
         )
         first, second = ("GET pulls", "POST pulls") if by == "webhook" else ("POST pulls", "POST issues/1/comments")
         hub.comment(issue, "It should give 5.", by="stranger")
+        story.mortal = True
         story.will_die_at(first)
         hub.comment(issue, "It should give 4.")
         story.hear()
         story.revive(to_die_at=second)
         story.revive()
         assert story.settled()["status"] == "done"
-        [pull] = hub.pulls
+        story.mortal, [pull] = by == "webhook", hub.pulls
         assert git(remote, "rev-parse", f"{BRANCH}^") == newer
         assert git(remote, "diff", "--name-only", "main", BRANCH).split() == [*files][:2]
         assert git(remote, "log", "-1", "--format=%B", BRANCH).startswith("Mend add\n\nIt subtracted")
@@ -127,7 +136,8 @@ def test_an_issue_becomes_one_pull_request_that_follows_its_build_and_its_review
         story.hear()
         assert story.settled() == task
 
-    assert (task["status"], task["verified"], task["unknown_writes"], story.kills) == ("done", True, [], 6)
+    assert (task["status"], task["verified"], task["unknown_writes"]) == ("done", True, [])
+    assert story.kills == {"webhook": 6, "poll": 2}[by]
     assert model.requests[-2].results[0].text.split("\n")[1:7] == [
         *("Tidy the test", "Document add", "Mend add", "A person's change", "Begin", "Theirs")
     ]

@@ -15,16 +15,18 @@ from fetching import FAILED, builds
 from issues import OWN, Issue
 from rest import Json, Trouble
 
+MEMBERS = ("OWNER", "MEMBER", "COLLABORATOR")  # The trigger's `when` may narrow these.
+
 
 def poll(_: Json) -> None:
-    repository, label = os.environ.get("GITHUB_REPOSITORY", "").strip(), os.environ["LABEL"]
+    repository, label = os.environ.get("GITHUB_REPOSITORY", "").strip(), os.environ.get("LABEL", "treadle-fix")
     if not re.fullmatch(r"[\w.-]+/[\w.-]+", repository):
         raise Trouble("Set GITHUB_REPOSITORY to OWNER/NAME for Treadle.")
     for found in rest.every(f"/repos/{repository}/issues", labels=label, state="open", direction="asc"):
         if "pull_request" not in found:  # GitHub lists those as issues too.
-            about = {"repository": repository, "issue": {field: found[field] for field in ("number", "title", "body")}}
+            about = {"repository": repository, "issue": {"number": found["number"], "title": found["title"]}}
             for item in _items(Issue(repository, found["number"]), label):
-                print(json.dumps(item | about))
+                print(json.dumps(item | about | ({"body": found["body"]} if item["kind"] == "label" else {})))
 
 
 def _items(issue: Issue, label: str) -> list[Json]:
@@ -74,9 +76,9 @@ def _failures(issue: Issue, pull: Json) -> Iterator[Json]:
 
 
 def _said(kind: str, comment: Json, at: str) -> Iterator[Json]:
-    """Nothing for a bot's comment, or our own. The trigger's `when` decides whose count among the others."""
+    """Nothing for a bot's comment or our own, nor for a stranger's, enough of which would overflow the poll."""
     body = (comment["body"] or "").strip()
-    if body and not body.startswith(OWN) and _is_person(comment["user"]):
+    if body and not body.startswith(OWN) and _is_person(comment["user"]) and comment["author_association"] in MEMBERS:
         author = {"author": comment["user"]["login"], "author_association": comment["author_association"]}
         yield {"id": f"{kind} {comment['id']}", "kind": kind, "at": at, "body": body, **author}
 

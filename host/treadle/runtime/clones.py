@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import shutil
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -76,7 +77,10 @@ def remove(clone: str | Path) -> None:
 async def ensure(task: TaskCreated) -> None:
     """The clone appears whole or not at all, so a crash halfway only means starting it again."""
     target, source = Path(task.workspace), task.clone_of
-    if not source or target.exists():
+    if not source:
+        return
+    if target.exists():
+        await anyio.to_thread.run_sync(_unlock, repository(task))
         return
     bare = str(repository(task))
     partial, name = target.with_suffix(".partial"), branch(task) or ""
@@ -155,6 +159,13 @@ def copy_user_settings(source: str, bare: Path) -> None:
         (bare / "user-config").write_bytes(os.fsencode(render(settings.items())))
     except OSError as error:
         raise TreadleError(f"Committing the work failed: {error}. Mend that, then resume the task.") from None
+
+
+def _unlock(bare: Path) -> None:
+    """Only the task's own run writes there, so a lock is that of a git which was killed, and would stop every other."""
+    for lock in (*bare.glob("*.lock"), *bare.glob("refs/**/*.lock")):
+        with suppress(OSError):
+            lock.unlink()
 
 
 def _add_virtualenvs(source: Path, partial: Path, target: Path, bare: Path) -> None:
