@@ -90,9 +90,11 @@ def test_only_members_and_our_own_builds_feed_the_issues_thread(world, github, b
 async def turn(world, prompt="Fix it."):
     """A turn of the issue's thread, with its notices sent."""
     host = world.host
-    task = await world.outcome(await host.tasks.submit(NewTask(prompt=prompt, agent="fix", thread=THREAD)))
+    task = await host.tasks.submit(NewTask(prompt=prompt, agent="fix", thread=THREAD))
+    async for _ in host.tasks.events(task["id"], follow=True):
+        pass
     await deliver_pending(host.config, host.places, host.store, 90)
-    return task
+    return await host.tasks.show(task["id"])
 
 
 async def test_the_issue_is_told_of_no_change_of_giving_up_and_of_a_failure(world, github):

@@ -55,7 +55,8 @@ class Story:
 
     def settled(self):
         [task] = self.world.api.get("/v1/tasks").json()["items"]
-        return self.world.wait(task)
+        self.world.api.get(f"/v1/tasks/{task['id']}/events?follow=true")
+        return self.world.show(task)
 
     def _maybe_kill(self, request):
         if self._fatal and request.endswith(self._fatal):

@@ -90,13 +90,16 @@ def compiled(source: str, expression: bool = False) -> Template:
         for loop in list(tree.find_all(nodes.For)):
             loop.iter = nodes.Filter(loop.iter, "_counted", [], [], None, None, lineno=loop.lineno)
         tree.set_environment(_SANDBOX)
-        targets = (assignment.target for assignment in tree.find_all(nodes.Assign))
-        own_names = frozenset(target.name for target in targets if isinstance(target, nodes.Name))
-        return Template(frozenset(meta.find_undeclared_variables(tree)), own_names, _SANDBOX.from_string(tree))
+        return Template(frozenset(meta.find_undeclared_variables(tree)), _assigned(tree), _SANDBOX.from_string(tree))
     except jinja2.TemplateSyntaxError as error:
         raise ValueError(f"line {error.lineno} of it is not valid Jinja: {error.message}") from None
     except (RecursionError, SyntaxError):
         raise ValueError("it is nested too deeply; flatten it") from None
+
+
+def _assigned(tree: nodes.Template) -> frozenset[str]:
+    targets = (assignment.target for assignment in tree.find_all(nodes.Assign))
+    return frozenset(target.name for target in targets if isinstance(target, nodes.Name))
 
 
 def _refuse_unsupported(tree: nodes.Template) -> None:

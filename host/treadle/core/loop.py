@@ -63,7 +63,7 @@ async def _news_for_the_model(state: State, world: World, step: Step) -> ev.Even
 def next_step(state: State) -> Step:
     """What to do next follows from the state alone, which is why resuming needs no code of its own."""
     if state.prepared is None:
-        return sync if sync_is_due(state) else prepare
+        return prepare
     if state.model_calls.failure and state.left.seconds > 0:
         return back_off
     if state.conversation.pending or state.children.running:
@@ -72,13 +72,14 @@ def next_step(state: State) -> Step:
         return compact
     if state.outcome.answer is not None and not state.conversation.notes:
         return conclude
-    return _before_asking(state) or ask
+    return _towards_asking(state)
 
 
-def _before_asking(state: State) -> Step | None:
+def _towards_asking(state: State) -> Step:
+    """The model is asked once it has all the news: the thread's events, and then what others have pushed."""
     if threads.may_join(state):
         return take_event
-    return sync if sync_is_due(state) else None
+    return sync if sync_is_due(state) else ask
 
 
 async def take_event(journal: Journal, world: World) -> None:
@@ -87,6 +88,8 @@ async def take_event(journal: Journal, world: World) -> None:
 
 
 async def prepare(journal: Journal, world: World) -> None:
-    """Run `setup`, then fix the model, the system prompt and the tools for the task's life."""
-    if not await run_command(journal, world, "setup"):
+    """Run `sync` and `setup`, then fix the model, the system prompt and the tools for the task's life."""
+    if sync_is_due(journal.state):
+        await sync(journal, world)
+    elif not await run_command(journal, world, "setup"):
         await journal.record(await world.prepare())

@@ -95,6 +95,8 @@ def _milestones(event: Json, room: int) -> list[str]:
             return [note(f"{count(files, 'attachment')} in {folder}", room)]
         case {"type": "event_taken"}:
             return [note(f"going on with the next event{_from_trigger(event)}", room)]
+        case {"type": "synced"}:
+            return [note(_synced(event), room)]
         case {"type": "compacted"}:
             return [note("the context was compacted")]
         case {"type": "checked", "check": check, "passed": passed}:
@@ -125,8 +127,6 @@ def _history(event: Json, room: int) -> list[str]:
             return [_decided(event)]
         case {"type": "command_started", "name": name}:
             return [note(f"{name} command started")]
-        case {"type": "synced"}:
-            return [note(_synced(event), room)]
         case {"type": "child_ended", "child_id": child}:
             return [note(f"{child[:8]} reported back: {event['result']['text']}", room)]
         case {"type": "cancel_requested"}:
