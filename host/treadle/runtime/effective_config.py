@@ -95,7 +95,7 @@ def effective_config(
         repeatable=own.repeatable,
         agents=delegates,
         budgets=_budgets_of_others(config, delegates, lineage[-1]),
-        servers_for_strangers=_server_names(config, agents, True) if in_thread and root.servers is None else None,
+        servers_for_strangers=_servers_for_strangers(config, agents, in_thread),
         fallback_after_seconds=own.fallback_after_seconds,
         patience_seconds=config.settings.outage_seconds,
     )
@@ -141,6 +141,11 @@ def _server_names(config: Config, agents: Sequence[Agent], untrusted: bool) -> t
         return None
     common = set(lists[0]).intersection(*lists)
     return tuple(name for name in lists[0] if name in common)
+
+
+def _servers_for_strangers(config: Config, agents: Sequence[Agent], in_thread: bool) -> tuple[str, ...] | None:
+    """Only a thread can meet a stranger after its tools are fixed. Any other task is offered no more than these."""
+    return _server_names(config, agents, untrusted=True) if in_thread else None
 
 
 def _hooks(agents: Sequence[Agent]) -> tuple[AgentHook, ...]:
