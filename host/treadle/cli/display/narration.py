@@ -29,7 +29,7 @@ class Narrator:
     def tell(self, event: Json, room: int) -> list[str]:
         """Safe lines, of about `room` columns where they can be cut. The model's own words are left to the caller."""
         lines = self._steps(event, room) or _troubles(event) or _milestones(event, room) or self._network(event)
-        return lines or (_history(event, room) if self._thorough else [])
+        return lines or (_said(event) or _history(event, room) if self._thorough else [])
 
     def _steps(self, event: Json, room: int) -> list[str]:
         match event:
@@ -108,8 +108,8 @@ def _milestones(event: Json, room: int) -> list[str]:
     return []
 
 
-def _history(event: Json, room: int) -> list[str]:
-    """What only a log tells."""
+def _said(event: Json) -> list[str]:
+    """What the task was asked, at its start and since. Only a log tells it."""
     match event:
         case {"type": "task_created", "prompt": prompt}:
             return [note(f"task {event['id']} for agent {event['agent']} in {event['workspace']}"), *_quoted(prompt)]
@@ -117,6 +117,12 @@ def _history(event: Json, room: int) -> list[str]:
             return _resumed(event)
         case {"type": "event_arrived", "prompt": prompt}:
             return [note(f"an event arrived{_from_trigger(event)}"), *_quoted(prompt)]
+    return []
+
+
+def _history(event: Json, room: int) -> list[str]:
+    """What else only a log tells."""
+    match event:
         case {"type": "approval_requested", "question": {"text": text}}:
             return [f"{style('?', 'yellow')} question {event['id']}: {line(text)}"]
         case {"type": "approval_requested"}:
