@@ -21,6 +21,7 @@ MAX_REPEATS = 1_000_000  # Counted repeats are unrolled in memory, and nested on
 BLOCK_BYTES = 1_000_000
 SHOWN_CHARACTERS = 240
 SEPARATOR = "--"  # before each run of lines, when there is context
+_SPANS_LINES = re.compile(r"\n|\\[nR]|\(\?[a-z]*s[a-z]*[:)]")  # A pattern that names a line end, or has the s flag.
 
 Hit = tuple[int, str]  # a line's number, and what is shown of it
 
@@ -38,6 +39,7 @@ def seconds_until(deadline: float) -> float:
 class Search:
     def __init__(self, pattern: str, context: int, deadline: float) -> None:
         self._pattern, self._context, self._deadline = _compile(pattern), context, deadline
+        self._may_span_lines = bool(_SPANS_LINES.search(pattern))
 
     def lines_of(self, real: Path, name: str, pass_over: Callable[[Reason], None]) -> Iterator[str]:
         """As grep prints them. `pass_over` is told, once, if the file could not be searched in full."""
@@ -74,7 +76,10 @@ class Search:
                 number += text.count("\n", position, at)
                 left = text.rfind("\n", 0, at) + 1
                 right = newline if (newline := text.find("\n", at)) >= 0 else end
-                yield number, _around(text[left:right], at - left)
+                if match.end() > right and not self._may_span_lines:  # As \s* does, from an empty line above.
+                    match = self._next_match(text, left, right)
+                if match:
+                    yield number, _around(text[left:right], match.start() - left)
                 number += 1 if newline >= 0 else 0
                 position = right + 1
             number += text.count("\n", position)

@@ -9,10 +9,12 @@ LIMITS = worker.Limits(cpu_seconds=20, megabytes=2048)
 WIDTH = 160
 
 _CONTROL = re.compile(r"[\0-\x08\x0b-\x1f\x7f-\x9f]")
-_MOVE = re.compile(r"(\r|\x08|\x1b\[[0-9]{0,6}[A-GJK])")
+_SAVE, _RESTORE = ("\x1b7", "\x1b[s"), ("\x1b8", "\x1b[u")
+_MOVING_ESCAPE = r"\x1b(?:[78]|\[(?:[su]|[0-9]{0,6}[A-GJK]|[0-9;]{0,13}[Hf]))"
+_MOVE = re.compile(rf"(\r|\x08|{_MOVING_ESCAPE})")
 # Colours, titles, links and modes; and any other control character but a tab, a newline and those that move.
 _INVISIBLE = re.compile(
-    r"""(?!\x1b\[[0-9]{0,6}[A-GJK])
+    rf"""(?!{_MOVING_ESCAPE})
     (?: \x1b\[[0-?]*+[\ -/]*+[@-~] | \x1b[\]PX^_][^\x07\x1b\n]*+(?:\x07|\x1b\\)? | \x1b[\ -/]*+[0-~]
       | [\0-\x07\x0b\x0c\x0e-\x1f\x7f-\x9f] )""",
     re.VERBOSE,
@@ -49,6 +51,7 @@ class _Screen:
     def __init__(self) -> None:
         self._lines: list[str | list[str]] = [""]  # A line becomes a list of characters when it is first changed.
         self._row = self._column = 0
+        self._saved: tuple[int, int] | None = None
 
     def write(self, text: str) -> None:
         first, *others = text.split("\n")
@@ -62,6 +65,23 @@ class _Screen:
                 self._column = len(line)
 
     def move(self, code: str) -> None:
+        if code in _SAVE:
+            self._saved = self._row, self._column
+        elif code in _RESTORE:
+            row, self._column = self._saved or (self._row, self._column)
+            self._row = min(row, len(self._lines) - 1)
+        elif code[-1] in "Hf":
+            self._go_to_an_empty_line()
+        else:
+            self._step(code)
+
+    def _go_to_an_empty_line(self) -> None:
+        """In place of a given row, since this screen has no top to count from."""
+        if self._lines[-1]:
+            self._lines.append("")
+        self._row, self._column = len(self._lines) - 1, 0
+
+    def _step(self, code: str) -> None:
         code = {"\r": "\x1b[G", "\x08": "\x1b[D"}.get(code, code)
         letter, number = code[-1], int(code[2:-1] or 0)
         if letter in "JK":
