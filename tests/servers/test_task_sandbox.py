@@ -211,6 +211,52 @@ async def test_a_job_is_stopped_when_the_operator_replaces_gits_config(tasks, wo
     assert "alias.x=!x" not in settings
 
 
+async def test_all_that_the_operator_configures_beside_a_sleeping_job_is_kept(tasks, work, git):
+    config = work / ".git/config"
+    async with tasks() as (one, _):
+        job = await one.start("echo up; sleep 300")
+        await one.read_until(job, "up")
+        await one.call("output", id=job, wait_seconds=1.5)  # for the sandbox to see it asleep
+        config.write_text(f"{config.read_text()}# mine\n")
+        for setting in ("alias.st status", "core.editor vim", "credential.helper store"):
+            git("config", *setting.split())
+        left = config.read_text()
+        told = await one.call("output", id=job, wait_seconds=60)
+
+    assert "someone replaced .git/config" in told and "Undone" not in told
+    assert config.read_text() == left and not list(work.glob(".git/*.refused-*"))
+
+
+async def test_a_setting_that_a_waking_job_wrote_is_turned_off_and_left_as_a_comment(tasks, work, git):
+    git("config", "branch.main.description", "two\nlines")
+    async with tasks() as (one, _):
+        wait = "until [ -w .git/config ]; do sleep 0.01; done"
+        job = await one.start(f"echo up; {wait}; echo '[alias] x = !x' >> .git/config; echo wrote; sleep 300")
+        await one.read_until(job, "up")
+        git("config", "branch.main.vscode-merge-base", "origin/main")
+        told = await one.call("output", id=job, wait_seconds=60)
+
+    assert git("config", "branch.main.vscode-merge-base") == "origin/main\n"
+    assert git("config", "branch.main.description") == "two\nlines\n"
+    assert "alias" not in git("config", "--local", "-l")
+    if "wrote" in told:  # It may have been stopped first.
+        assert "now comments" in told and '# \tx = "!x"' in (work / ".git/config").read_text()
+
+
+async def test_a_repository_that_the_operator_moves_away_from_a_job_is_not_put_back(tasks, work, git):
+    (work / "pkg").mkdir()
+    shell = Shell(Confinement(str(work / "pkg")))
+    async with anyio.create_task_group() as group:
+        await group.start(shell.sessions.run)
+        job = await (task := Task(shell, "one")).start("echo up; sleep 300")
+        await task.read_until(job, "up")
+        moved = work.rename(work.with_name("moved"))
+        await task.call("output", id=job, stop=True)
+        group.cancel_scope.cancel()
+
+    assert not work.exists() and "first" in git("log", cwd=moved)
+
+
 async def test_ctrl_c_works_even_if_the_server_was_started_with_it_ignored(tasks):
     before = signal.signal(signal.SIGINT, signal.SIG_IGN)
     try:

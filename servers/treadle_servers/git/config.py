@@ -73,4 +73,4 @@ def render(settings: Iterable[tuple[str, str]]) -> str:
 
 
 def _quoted(text: str) -> str:
-    return '"' + re.sub(r'["\\]', r"\\\g<0>", text).replace("\n", " ") + '"'
+    return '"' + re.sub(r'["\\]', r"\\\g<0>", text).replace("\n", r"\n") + '"'

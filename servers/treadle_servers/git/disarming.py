@@ -17,16 +17,19 @@ MAX_CONFIG_BYTES = 100_000
 CONFIGS = ("config", "config.worktree")
 _OWN_CONTROLS = (*CONFIGS, "hooks", "commondir")
 
-# What init, clone, remote, push -u, submodule and their like write. None of it names a program.
+# What init, clone, remote, push -u, submodule and their like write, and editors and gh. None of it names a program.
 HARMLESS_KEY = re.compile(
     r"""core\.(repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|symlinks|precomposeunicode
-            |autocrlf|safecrlf|eol|quotepath|sparsecheckout|sparsecheckoutcone)
+            |autocrlf|safecrlf|eol|quotepath|sparsecheckout|sparsecheckoutcone|longpaths|whitespace|untrackedcache)
         | extensions\.(objectformat|refstorage|worktreeconfig|relativeworktrees) | index\.sparse
         | user\.(name|email) | advice\.\w+ | color\.ui | gc\.auto
-        | init\.defaultbranch | fetch\.prune | pull\.(rebase|ff) | push\.(default|autosetupremote)
-        | merge\.(ff|conflictstyle) | rebase\.(autostash|autosquash) | rerere\.enabled
-        | branch\.[^\n"\\=]+\.(merge|remote|pushremote|rebase) | remote\.pushdefault
-        | remote\.[\w.-]+\.(url|pushurl|fetch|push|tagopt|mirror|prune|promisor|partialclonefilter)
+        | init\.defaultbranch | fetch\.(prune|prunetags) | pull\.(rebase|ff)
+        | push\.(default|autosetupremote|followtags) | remote\.pushdefault
+        | merge\.(ff|conflictstyle|renames|autostash) | rebase\.(autostash|autosquash|updaterefs)
+        | rerere\.(enabled|autoupdate) | diff\.(algorithm|renames) | apply\.whitespace
+        | branch\.[^\n"\\=]+\.(merge|remote|pushremote|rebase
+            |(vscode|gh)-merge-base|github-pr-(owner-number|base-branch))
+        | remote\.[\w.+/-]+\.(url|pushurl|fetch|push|tagopt|mirror|prune|promisor|partialclonefilter|gh-resolved)
         | submodule\.active | submodule\.[\w./-]+\.(url|active|branch)
         | lfs\.repositoryformatversion""",
     re.VERBOSE,

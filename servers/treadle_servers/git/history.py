@@ -32,12 +32,15 @@ class KeptHistory:
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._copy = folder, _copy_folder(folder)
+        self._identity = folder.stat()
         self._landmarks = [name for name in _LANDMARKS if (folder / name).exists()]
         self._objects = self._keep([f"objects/{number:02x}" for number in range(256)], can_change=False)
         self._state = self._keep(list(_STATE), can_change=True)
 
     def restore(self) -> bool:
         """Whether the git folder had been broken. Git's own changes, even deleting a branch, are left alone."""
+        if not self._is_still_there():
+            return False
         is_damaged = not all((self._folder / name).exists() for name in self._landmarks)
         lost = [name for name, stamp in self._objects.items() if self._differs(name, stamp)]
         if is_damaged:
@@ -45,6 +48,12 @@ class KeptHistory:
         for name in lost:  # Objects that `git gc` has packed come back too, which does no harm.
             self._put_back(name)
         return is_damaged
+
+    def _is_still_there(self) -> bool:
+        """To a command the folder is a mount point. So only a person can have moved or removed it, and meant to."""
+        with suppress(FileNotFoundError):
+            return os.path.samestat(self._folder.stat(), self._identity)
+        return False
 
     def _keep(self, names: list[str], can_change: bool) -> dict[str, Stamp]:
         kept: dict[str, Stamp] = {}

@@ -22,7 +22,7 @@ from treadle_servers.sandbox.availability import ISOLATION, program
 from treadle_servers.sandbox.interface import Command
 from treadle_servers.sandbox.launch import CannotRun, Launch
 from treadle_servers.sandbox.layout import FILES, Layout, Mount
-from treadle_servers.sandbox.members import Members
+from treadle_servers.sandbox.members import Members, Rest
 from treadle_servers.sandbox.namespaces import OWN, Holder, read_until
 from treadle_servers.sandbox.network.gateway import Gateway, open_gateway
 from treadle_servers.sandbox.scratch import SharedFolders
@@ -30,6 +30,7 @@ from treadle_servers.sandbox.view import GuardedView, unguarded_layout
 from treadle_servers.settings import SETTINGS_VARIABLE, Confinement
 
 WATCH_SECONDS = 0.25  # between looks at whether a command still has the mounts that protect files from it
+FIRST_WATCH_SECONDS = 0.05  # The pause doubles from this.
 INSIDE = {"TMPDIR": "/tmp"}
 _WRITE_FILES = 'while [ "$1" != -- ]; do printf %s "$2" > "$1"; shift 2; done; shift; exec "$@"'
 
@@ -141,12 +142,15 @@ class _Command:
 
     def __init__(self, view: GuardedView, notes: list[str], members: Members | None) -> None:
         self._view, self._notes, self._members = view, notes, members
+        self._rest_when_protected: Rest | None = None
 
     async def wait(self) -> int:
+        pause = FIRST_WATCH_SECONDS
         while True:
-            with anyio.move_on_after(WATCH_SECONDS):
+            with anyio.move_on_after(pause):
                 return await self.process.wait()
             await self._stop_if_unprotected()
+            pause = min(2 * pause, WATCH_SECONDS)
 
     async def processes(self) -> list[str]:
         """One that is all alone takes its processes with it."""
@@ -156,11 +160,28 @@ class _Command:
         return names
 
     async def _stop_if_unprotected(self) -> None:
-        if note := self._view.why_to_stop():
+        rest = await self._rest()  # First, so that it dates from a time when the mounts were there.
+        if not (note := self._view.why_to_stop()):
+            self._rest_when_protected = rest
+        elif not await self._sleeps_through_a_change():
             _add(self._notes, note)
             if self._members:
                 await self._members.end(self, grace_seconds=0)
             self.process.kill()
+
+    async def _sleeps_through_a_change(self) -> bool:
+        """A command that has not run since it lost a mount wrote none of git's config, so all of that is kept.
+
+        It is stopped at the first look that finds no more changes, since a script may make several.
+        """
+        changed = self._view.changed_configs()
+        if not changed or not self._rest_when_protected or await self._rest() != self._rest_when_protected:
+            return False
+        self._view.keep_configs(changed)
+        return True
+
+    async def _rest(self) -> Rest | None:
+        return await self._members.rest(self) if self._members else None
 
     async def check(self) -> None:
         _add(self._notes, await anyio.to_thread.run_sync(self._view.check))

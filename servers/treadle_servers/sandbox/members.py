@@ -16,6 +16,10 @@ import anyio
 from treadle_servers.sandbox.namespaces import Holder
 
 KILL_SECONDS = 5
+MAX_RESTING = 200  # processes or threads. Looking at more would hold up the watch on a command's mounts.
+
+# For each thread, how often it has stopped running. If two of these are equal, nothing ran between them.
+Rest = dict[str, list[bytes]]
 
 
 @dataclass
@@ -39,8 +43,14 @@ class Members:
 
     async def names(self, command: object) -> list[str]:
         """Of the command's processes."""
-        namespaces = [namespace for namespace, owner in self._commands.items() if owner is command]
-        return await anyio.to_thread.run_sync(self._names_in, namespaces)
+        return await anyio.to_thread.run_sync(self._names_in, self._namespaces_of(command))
+
+    async def rest(self, command: object) -> Rest | None:
+        """None unless all of the command's threads are surely asleep."""
+        return await anyio.to_thread.run_sync(self._rest_in, self._namespaces_of(command))
+
+    def _namespaces_of(self, command: object) -> list[int]:
+        return [namespace for namespace, owner in self._commands.items() if owner is command]
 
     async def end(self, command: object, grace_seconds: float) -> None:
         """When this returns, none of its processes runs. If one resists, the whole sandbox is ended."""
@@ -85,6 +95,27 @@ class Members:
                 if (self._proc / pid / "ns/mnt").stat().st_ino in namespaces:
                     names.append((self._proc / pid / "comm").read_text(errors="replace").strip())
         return names
+
+    def _rest_in(self, namespaces: Collection[int]) -> Rest | None:
+        if len(self._pids()) > MAX_RESTING:
+            return None
+        with suppress(OSError):  # One has just ended.
+            threads, rest = self._threads_in(namespaces), Rest()
+            if len(threads) > MAX_RESTING:
+                return None
+            for thread in threads:
+                status = (thread / "status").read_bytes()
+                if b"\nState:\tS" not in status:
+                    return None
+                rest[thread.name] = [line for line in status.split(b"\n") if b"ctxt_switches:" in line]
+            return rest if threads == self._threads_in(namespaces) else None  # One may have begun meanwhile.
+        return None
+
+    def _threads_in(self, namespaces: Collection[int]) -> list[Path]:
+        """With those of any process that hides whose it is."""
+        processes = (self._proc / pid for pid in self._pids())
+        members = (process for process in processes if _mount_namespace(process) in (None, *namespaces))
+        return [thread for process in members for thread in (process / "task").iterdir()]
 
     def _pids(self) -> list[str]:
         with suppress(FileNotFoundError, ProcessLookupError):  # The holder has gone, and all the others with it.

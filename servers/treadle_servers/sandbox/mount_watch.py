@@ -5,7 +5,7 @@ command could then read and write the new one. So it is stopped, and what it may
 """
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,6 +15,10 @@ from treadle_servers.paths import read_small
 from treadle_servers.safe_writes import create, set_aside
 
 MAX_CONFIG_BYTES = 1_000_000  # as much as is read
+_TURNED_OFF = (
+    "# Treadle turned off the settings below, because a task's command could have written them. Turn on any that are\n"
+    "# yours. The file as it was is beside this one, as {name}.refused-*\n"
+)
 
 
 class MountWatch:
@@ -30,6 +34,14 @@ class MountWatch:
 
     def replaced(self) -> list[Path]:
         return [path for path, descriptor in self._held.items() if not _is_still(path, descriptor)]
+
+    def changed_configs(self) -> dict[Path, bytes]:
+        now = {path: read_small(path) for path in self.replaced() if path in self._configs}
+        return {path: contents for path, contents in now.items() if contents != self._configs[path]}
+
+    def keep(self, contents: Mapping[Path, bytes]) -> None:
+        """Count these as what was there before the command."""
+        self._configs.update(contents)
 
     def undo(self) -> list[Path]:
         """The config files that were set aside. Who added a setting cannot be told, so only harmless ones stay."""
@@ -50,11 +62,22 @@ def _disarm(config: Path, earlier: bytes) -> bool:
     if not os.path.lexists(config):
         return False
     before = parse(earlier) or ()
-    now = None if config.is_symlink() or config.lstat().st_size > MAX_CONFIG_BYTES else parse(read_small(config))
+    now = _settings_in(config)
     kept: Settings = before if now is None else tuple(one for one in now if one in before or is_harmless_setting(*one))
     if kept == now:
         return False
     mode = config.lstat().st_mode & 0o644  # It may hold a token.
     set_aside(config)
-    create(config, render(kept), mode)
+    create(config, render(kept) + _as_comments(now or (), kept, config), mode)
     return True
+
+
+def _settings_in(config: Path) -> Settings | None:
+    """None unless it is a plain file that can be read whole."""
+    return None if config.is_symlink() or config.lstat().st_size > MAX_CONFIG_BYTES else parse(read_small(config))
+
+
+def _as_comments(settings: Settings, kept: Settings, config: Path) -> str:
+    """So that a person who misses a setting finds it, and the reason, where they left it."""
+    lines = render(one for one in settings if one not in kept).split("\n")[:-1]
+    return _TURNED_OFF.format(name=config.name) + "".join(f"# {line}\n" for line in lines)

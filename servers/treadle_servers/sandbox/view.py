@@ -32,6 +32,10 @@ STOPPED = (
     "[Stopped by the sandbox: someone replaced {names} from outside, so it could no longer be protected from this "
     "command. See what the command had done, and start it again.]"
 )
+TURNED_OFF = (
+    "[Undone by the sandbox: new settings in {names} that could run a program, since this command could have written "
+    "them. They may be the operator's, so say in your answer that they are now comments in that file.]"
+)
 RESTORED = "[Undone by the sandbox: files were removed from {folder}, whose history is not only this workspace's.]"
 CHANGED_OUTSIDE = (
     "[Git now has other versions of files outside the workspace, and the sandbox does not let it write those files. "
@@ -81,6 +85,15 @@ class GuardedView:
             return STOPPED.format(names=refusals.listed(replaced, self._entered.git.reach))
         return ""
 
+    def changed_configs(self) -> dict[Path, bytes]:
+        """The new contents of git's config files that were replaced. It is quick."""
+        return self._entered.watch.changed_configs() if self._entered else {}
+
+    def keep_configs(self, contents: Mapping[Path, bytes]) -> None:
+        """These are known not to be this command's doing, so `leave` undoes none of their settings."""
+        if self._entered:
+            self._entered.watch.keep(contents)
+
     def check(self) -> str:
         """Undo what a command that still runs may not do. Returns a note for the model, or nothing."""
         return self._note_on(self._guard.check) if self._guard else ""
@@ -90,7 +103,7 @@ class GuardedView:
         notes = []
         if self._entered:
             with closing(self._entered.watch) as watch:
-                notes += [_restore_history(self._entered), self._note_on(watch.undo)]
+                notes += [_restore_history(self._entered), _undo_settings(watch, self._entered.git.reach)]
         if self._guard:
             notes.append(self._note_on(self._guard.leave))
         if self._entered and self._entered.git.changed_outside():
@@ -131,6 +144,13 @@ def _restore_history(entered: _Entered) -> str:
         return RESTORED.format(folder=entered.git.checkout.common) if entered.history.restore() else ""
     except OSError as error:
         return f"[The repository around the workspace is damaged, and could not be put back: {error}]"
+
+
+def _undo_settings(watch: MountWatch, reach: Reach) -> str:
+    try:
+        return TURNED_OFF.format(names=refusals.listed(undone, reach)) if (undone := watch.undo()) else ""
+    except OSError as error:
+        return f"[Git's config was replaced, and could not be checked. Say so in your answer: {error}]"
 
 
 def _watch(layout: Layout, reach: Reach, protected: Protected) -> MountWatch:
