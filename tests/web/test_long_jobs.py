@@ -12,14 +12,13 @@ from web.conftest import MARKUP, add_agent, look_again
 
 
 def test_text_streams_in_piece_by_piece_through_a_message(page, site):
-    begin, drip = threading.Event(), threading.Semaphore(0)
-    site.model.will(say("First half,then **it**.", hold=begin, drip=drip))
+    drip = threading.Semaphore(0)
+    site.model.will(say("First half,then **it**.", drip=drip))
     task = site.post("Think aloud")
-    until(lambda: site.events(task, "model_called"))
-    with page.expect_response(lambda response: "live=1" in response.url):
+    for _ in ("as it comes", "to one who comes late"):
+        page.visit("/nowhere")
         page.visit(f"/tasks/{task['id']}")
-    begin.set()
-    expect(page.locator(".live")).to_have_text("First half,")
+        expect(page.locator(".live")).to_have_text("First half,")
 
     site.api.post(f"/v1/tasks/{task['id']}/resume", json={"message": "Take your time"}).raise_for_status()
     expect(page.locator(".said")).to_have_text("Take your time")

@@ -48,13 +48,10 @@ def test_a_task_is_submitted_watched_live_and_followed_up(page, site):
 
 
 def test_text_shows_as_it_streams_and_the_task_can_be_cancelled(page, site):
-    begin = threading.Event()
-    site.model.will(say("Half a thought", stall=True, hold=begin))
+    site.model.will(say("Half a thought", stall=True))
     task = site.post("Think for ever")
     until(lambda: site.events(task, "model_called"))
-    with page.expect_response(lambda response: "live=1" in response.url):
-        page.visit(f"/tasks/{task['id'][:8]}")
-    begin.set()
+    page.visit(f"/tasks/{task['id'][:8]}")
     expect(page.locator(".live")).to_contain_text("Half")
 
     page.once("dialog", lambda dialog: dialog.accept())
@@ -134,7 +131,7 @@ def test_markup_in_a_prompt_a_tool_name_a_result_and_a_reply_stays_text(page, si
     page.visit(f"/tasks/{task['id']}")
     expect(page.locator(".outcome strong")).to_have_text("bold")
     expect(page.locator(".call")).to_have_count(2)
-    for summary in page.locator("main summary").all():
+    for summary in page.locator("main summary:visible").all():
         summary.click()
 
     for place in (page.locator("h1"), page.locator(".call .output").last, page.locator(".outcome")):

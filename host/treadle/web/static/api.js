@@ -19,7 +19,10 @@ export async function request(path, { query = {}, headers, ...options } = {}) {
   if (response.status === 401) await signOut();
   if (GATEWAY_ERRORS.includes(response.status)) throw new NoAnswer();
   const body = await response.json().catch(() => ({}));
-  throw new Refusal(body.plain ?? body.error ?? `The daemon answered ${response.status}. See its log.`, response.status);
+  throw new Refusal(
+    body.plain ?? body.error ?? `The daemon answered ${response.status}. See its log.`,
+    response.status,
+  );
 }
 
 export async function get(path, query, signal) {
@@ -46,7 +49,7 @@ export async function post(path, body = {}, key = null) {
 export async function* events(id, query, signal) {
   const response = await request(`v1/tasks/${id}/events`, { query, signal });
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-  for (let rest = ""; ; ) {
+  for (let rest = ""; ;) {
     const { done, value } = await reader.read().catch(unreachable);
     if (done) return;
     const lines = (rest + value).split("\n");

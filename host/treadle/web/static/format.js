@@ -7,7 +7,7 @@ export const compact = new Intl.NumberFormat("en", { notation: "compact", maximu
 export function usd(value) {
   if (value > 0 && value < 0.0001) return "<$0.0001";
   const digits = value > 0 && value < 0.01 ? 4 : value < 0.1 ? 3 : 2;
-  return `$${value.toLocaleString("en", { minimumFractionDigits: 2, maximumFractionDigits: digits })}`;
+  return `$${value.toLocaleString("en", { minimumFractionDigits: digits === 4 ? 4 : 2, maximumFractionDigits: digits })}`;
 }
 
 export function bytes(n) {
@@ -25,7 +25,8 @@ export function relative(time) {
   const seconds = (Date.now() - new Date(time)) / 1000;
   const size = Math.abs(seconds);
   if (size < 60) return seconds < -5 ? "within a minute" : "just now";
-  const span = duration(size < 3600 ? size : Math.round(size / 3600) * 3600);
+  const unit = size < 3600 ? 60 : size < 172_800 ? 3600 : 86_400;
+  const span = duration((seconds < 0 ? Math.round : Math.floor)(size / unit) * unit); // The past as the CLI rounds it.
   return seconds < 0 ? `in ${span}` : `${span} ago`;
 }
 

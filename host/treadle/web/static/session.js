@@ -25,7 +25,10 @@ export async function signOut() {
   localStorage.removeItem(PASS);
   ending.abort();
   const again = h("button.primary", { onclick: () => location.reload() }, "Sign in");
-  fill(document.body, h("main", h("div.empty", h("h1", "Signed out"), h("p", "This browser has no access now."), again)));
+  fill(
+    document.body,
+    h("main", h("div.empty", h("h1", "Signed out"), h("p", "This browser has no access now."), again)),
+  );
   document.title = "Signed out · Treadle";
   const answer = await fetch("logout", { method: "POST", signal: AbortSignal.timeout(LOGOUT_MS) }).catch(() => null);
   if (answer?.ok) location.reload();

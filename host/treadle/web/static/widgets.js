@@ -20,7 +20,12 @@ export const statusBadge = ({ status, hold }) => badge(hold === "wait" ? "sleepi
 export const when = (time) => h("time.relative", { datetime: time, title: clockTime(time) }, relative(time));
 
 /** For what is still to come, which people plan around: by the clock, and then how far off. */
-export const due = (time, timeZone) => [h("time.clock", { datetime: time }, clockTime(time, timeZone)), " (", when(time), ")"];
+export const due = (time, timeZone) => [
+  h("time.clock", { datetime: time }, clockTime(time, timeZone)),
+  " (",
+  when(time),
+  ")",
+];
 
 setInterval(() => {
   for (const time of document.querySelectorAll("time.relative")) time.textContent = relative(time.dateTime);
@@ -59,11 +64,11 @@ export function gauge(label, used, limit, format, { reserved = 0, estimated = 0 
   return h(
     "div.gauge",
     h("div", h("span", label), h("span", h("b", format(used)), ` of ${format(limit)}`)),
-    h(
-      `div.meter.${tone}`,
-      { role: "meter", "aria-label": label, ...values },
-      [part("i", used - estimated), part("i.hatched", estimated), part("i.reserved", reserved)],
-    ),
+    h(`div.meter.${tone}`, { role: "meter", "aria-label": label, ...values }, [
+      part("i", used - estimated),
+      part("i.hatched", estimated),
+      part("i.reserved", reserved),
+    ]),
   );
 }
 

@@ -34,7 +34,7 @@ export class ApprovalCard {
     const title = approval.question ? "Question" : code(exact(approval.tool));
     this.element = h(
       "article.card.approval",
-      h("header", fill(this.#state, badge("waiting")), h("h2", title), h("small", when(approval.created_at))),
+      h("header", h("h2", title), h("small", when(approval.created_at)), fill(this.#state, badge("waiting"))),
       h("div.body.stack", whose(approval, task), subject(approval), this.#footer),
     );
     this.close(approval);
@@ -85,9 +85,15 @@ function whose(approval, task) {
   return facts([
     ["Task", dotted(taskLink(task.id, exact(firstLine(task.prompt))), code(task.id))],
     ["Agent", dotted(h("b", task.agent), source, task.thread && ["thread ", code(exact(task.thread))])],
-    ["Workspace", [code(exact(task.workspace)), task.branch && [", a clone on ", code(exact(task.branch))]]],
+    ["Workspace", [code(exact(task.workspace)), task.branch && " (a clone)"]],
     ["Asked by", !approval.question && exact(approval.reason)],
-    ["Id", dotted(code(approval.id), approval.expires_at && !approval.decision && `expires ${clockTime(approval.expires_at)}`)],
+    [
+      "Id",
+      dotted(
+        code(approval.id),
+        approval.expires_at && !approval.decision && `expires ${clockTime(approval.expires_at)}`,
+      ),
+    ],
     ["Length", lines > 20 && `${lines} lines`],
   ]);
 }

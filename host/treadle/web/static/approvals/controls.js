@@ -37,7 +37,8 @@ function approving({ form: schema }, send) {
 
 function answering({ choices }, send) {
   const text = h("textarea", { rows: 2, required: true, maxlength: 100_000 });
-  const choose = (choice) => h("button.choice", { type: "button", onclick: () => (text.value = choice) }, exact(choice));
+  const choose = (choice) =>
+    h("button.choice", { type: "button", onclick: () => (text.value = choice) }, exact(choice));
   return formThat(
     () => send("answer", "/answer", () => ({ text: text.value })),
     choices.length > 0 && h("div.actions", { role: "group", "aria-label": "Suggestions" }, choices.map(choose)),

@@ -21,7 +21,12 @@ export function agentsPage({ signal }) {
     const [{ items }, { caps }] = await Promise.all([get("agents", {}, signal), get("spend", { days: 1 }, signal)]);
     const capped = items.map((one) => ({ ...one, cap: caps.find(({ agent }) => agent === one.name) }));
     const agents = await Promise.all(capped.map(withNotes));
-    syncByKey(list, agents, ({ name }) => name, ({ name }) => itemCard(name, { marks, aside, summary }));
+    syncByKey(
+      list,
+      agents,
+      ({ name }) => name,
+      ({ name }) => itemCard(name, { marks, aside, summary }),
+    );
     mistakes.setShown(items.map(({ error }) => error));
   });
   return [heading("Agents", h("a", { href: "#/notes" }, "All notes")), mistakes.element, list];

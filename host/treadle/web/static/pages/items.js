@@ -23,7 +23,13 @@ export function fileMistakes(signal, isWanted) {
   const element = h("div.stack");
   let [problems, shown] = [[], null];
   const draw = ({ title, detail }) => notice("bad", h("b", title), "\n", detail);
-  const redraw = () => shown && sync(element, problems.filter(({ detail }) => !shown.includes(detail)), draw);
+  const redraw = () =>
+    shown &&
+    sync(
+      element,
+      problems.filter(({ detail }) => !shown.includes(detail)),
+      draw,
+    );
   onStatus(signal, (status) => {
     if (status) problems = status.needs_you.items.filter(isWanted);
     redraw();

@@ -31,7 +31,10 @@ export function notesPage({ query, signal }) {
 }
 
 function drawNothing() {
-  return h("div.card", empty("No notes.", "An agent with memory = true keeps them, and its later tasks are shown them."));
+  return h(
+    "div.card",
+    empty("No notes.", "An agent with memory = true keeps them, and its later tasks are shown them."),
+  );
 }
 
 function noteCard({ agent, name }) {
@@ -47,7 +50,11 @@ function noteCard({ agent, name }) {
 
   const fields = form(send, field("Text", text), h("div.actions", h("button.primary", "Save"), remove));
   const editor = h("details", { hidden: !can("administer") }, h("summary", "Edit"), h("div.folded", fields));
-  const card = itemCard(exact(name), { marks: () => null, aside, summary: (note) => h("p.prose", exact(note.text)) }, editor);
+  const card = itemCard(
+    exact(name),
+    { marks: () => null, aside, summary: (note) => h("p.prose", exact(note.text)) },
+    editor,
+  );
 
   function update(note) {
     card.update(note);

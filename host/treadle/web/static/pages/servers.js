@@ -15,7 +15,12 @@ export function serversPage({ signal }) {
 
   function draw(servers) {
     const troubledFirst = servers.toSorted((a, b) => isTroubled(b) - isTroubled(a));
-    syncByKey(list, troubledFirst, ({ name }) => name, (server) => serverCard(server, () => tools));
+    syncByKey(
+      list,
+      troubledFirst,
+      ({ name }) => name,
+      (server) => serverCard(server, () => tools),
+    );
     show(nothing, !servers.length, drawNothing);
     mistakes.setShown(servers.map(({ file_error }) => file_error));
   }

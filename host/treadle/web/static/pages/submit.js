@@ -41,7 +41,11 @@ export function submitPage({ query, signal }) {
     h("div.limits.pair", agent.element, modelField),
     agent.warning,
     h("fieldset", h("legend", "Budget. What you leave empty comes from the agent."), budget.element),
-    h("div.limits.pair", field("Thread", thread, "Goes on with the agent's task of this name, if any."), workspaceField),
+    h(
+      "div.limits.pair",
+      field("Thread", thread, "Goes on with the agent's task of this name, if any."),
+      workspaceField,
+    ),
     attachments.element,
     h("div.actions", h("button.primary", "Submit task"), h("small", h("kbd", "Ctrl"), " ", h("kbd", "Enter"))),
   );

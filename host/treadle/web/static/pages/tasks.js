@@ -92,7 +92,8 @@ function filterControls(query, signal, set) {
 }
 
 function drawNothing(kind) {
-  if (kind === "filtered") return empty("No task matches.", "Search looks for all of your words, in ids and the start of each prompt.");
+  if (kind === "filtered")
+    return empty("No task matches.", "Search looks for all of your words, in ids and the start of each prompt.");
   const submit = h("a", { href: "#/new" }, "Submit one here");
   return empty("No tasks yet.", submit, ", run ", h("code", 'treadle submit "…"'), ", or add a trigger.");
 }

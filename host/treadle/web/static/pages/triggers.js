@@ -32,7 +32,12 @@ function triggerCard({ name, kind }) {
   const path = `triggers/${encodeURIComponent(name)}`;
   const resume = form(() => post(`${path}/resume`), h("div.actions", h("button.primary", "Resume")));
   const run = runControls(path, kind);
-  const card = itemCard(name, { marks, aside: () => link("tasks", { trigger: name }, "Its tasks"), summary }, resume, run);
+  const card = itemCard(
+    name,
+    { marks, aside: () => link("tasks", { trigger: name }, "Its tasks"), summary },
+    resume,
+    run,
+  );
 
   function update(trigger) {
     card.update(trigger);

@@ -32,7 +32,12 @@ export function callView(taskId, call, known) {
   function update(news) {
     Object.assign(known, news);
     const job = known.result?.sandbox?.started;
-    fill(state, job && badge(`job ${job}`, "busy"), known.clipped && badge("clipped"), known.state && badge(known.state));
+    fill(
+      state,
+      job && badge(`job ${job}`, "busy"),
+      known.clipped && badge("clipped"),
+      known.state && badge(known.state),
+    );
     fill(body);
     draw();
   }

@@ -13,7 +13,12 @@ const MAX_DRAWN_LINES = 5000;
 
 export function changesCard(latest, signal) {
   const body = h("div.body", h("small", "Comparing…"));
-  const element = h("details.card.changes", { ontoggle: refresh, hidden: true }, h("summary", "Changes in its clone"), body);
+  const element = h(
+    "details.card.changes",
+    { ontoggle: refresh, hidden: true },
+    h("summary", "Changes in its clone"),
+    body,
+  );
   let seen = null;
 
   poll(signal, 5, async () => {

@@ -57,7 +57,7 @@ export function journalCard(latest, signal, onShown, onEvent) {
     const stop = () => inView.abort();
     document.addEventListener("visibilitychange", stop, { signal: inView.signal });
     signal.addEventListener("abort", stop, { signal: inView.signal });
-    timeline.missedSomeText();
+    timeline.restartLiveText();
     try {
       for await (const batch of events(id, { after: start + loaded.length, follow: 1, live: 1 }, inView.signal)) {
         const keepUp = isAtEnd() && !$(".approval:not(.closed)"); // Scrolling would move its buttons.

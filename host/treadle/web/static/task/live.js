@@ -20,9 +20,9 @@ export class LiveText {
     }
   }
 
-  /** What streams while the page is not listening is never sent again, and the two sides must not read as one. */
-  markGap() {
-    if (this.element.lastChild?.nodeType === Node.TEXT_NODE) this.element.append(h("small", " […] "));
+  /** Each new connection is sent the model's words from their beginning. */
+  restart() {
+    fill(this.element);
   }
 
   #append(text) {

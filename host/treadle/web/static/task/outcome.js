@@ -61,7 +61,8 @@ function resultOf(task) {
   const { taskId, failure, resume_hint: hint } = task;
   const result = (hint ? task.result.slice(0, -hint.length) : (task.result ?? "")).trimEnd(); // The form does what it says.
   if (task.reason === "unverified") return unverified(taskId, result, failure);
-  const output = task.status === "failed" && failure?.name && labelled(taskId, `The ${failure.name} command said`, failure);
+  const output =
+    task.status === "failed" && failure?.name && labelled(taskId, `The ${failure.name} command said`, failure);
   return [output, result && (isModelsProse(task) ? markdown(result) : outputView(taskId, result))];
 }
 
@@ -70,7 +71,11 @@ function unverified(taskId, result, check) {
   const ending = check && `\n\nThe ${check.check} check failed:\n${check.text}`.trimEnd();
   if (!check || !result.endsWith(ending)) return outputView(taskId, result);
   const answer = result.slice(0, -ending.length);
-  return [labelled(taskId, `The ${check.check} check failed`, check), h("small", "The model's answer"), markdown(answer)];
+  return [
+    labelled(taskId, `The ${check.check} check failed`, check),
+    h("small", "The model's answer"),
+    markdown(answer),
+  ];
 }
 
 const labelled = (taskId, label, { text, clipped }) => [h("small", label), outputView(taskId, text, { clipped })];
@@ -82,6 +87,7 @@ function isModelsProse({ status, reason, result, resume_hint, parent }) {
 }
 
 function drawUnknownWrites(writes) {
-  const row = (write) => notice("warn", code(exact(`${write.tool} ${write.arguments}`.trim())), ` may have run (${write.why})`);
+  const row = (write) =>
+    notice("warn", code(exact(`${write.tool} ${write.arguments}`.trim())), ` may have run (${write.why})`);
   return card("May have run", h("div.body.stack", writes.map(row)));
 }

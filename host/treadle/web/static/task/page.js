@@ -27,7 +27,9 @@ export function taskPage({ id, signal }) {
       task = await get(`tasks/${task?.id ?? id}`, {}, signal);
     } catch (error) {
       if (!isUnknownId(error)) throw error;
-      return show(page, true, () => h("div", heading("No such task"), empty("It may have been pruned.", "Check its id.")));
+      return show(page, true, () =>
+        h("div", heading("No such task"), empty("It may have been pruned.", "Check its id.")),
+      );
     }
     update ??= layOut(page, () => task, signal);
     await update(task);

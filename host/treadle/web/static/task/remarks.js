@@ -10,7 +10,8 @@ const STOPS = { done: ["good", "Done"], failed: ["bad", "Failed"], escalated: ["
 
 const plain = (words, more) => ({ tone: "plain", words, ...more });
 const warn = (words, more) => ({ tone: "warn", words, ...more });
-const totals = ({ usd: dollars, steps, tokens }) => `${usd(dollars)}, ${count(steps, "step")} and ${compact(tokens)} tokens`;
+const totals = ({ usd: dollars, steps, tokens }) =>
+  `${usd(dollars)}, ${count(steps, "step")} and ${compact(tokens)} tokens`;
 
 export const REMARKS = {
   task_prepared: ({ model, tools, system, briefing, warnings }) => [
@@ -21,7 +22,11 @@ export const REMARKS = {
     ...warnings.map((warning) => warn(warning)),
   ],
   attachments_shown: (event) =>
-    plain(`Shown ${count(event.count, "attachment")}`, { label: "What it was told", detail: event.text, images: event.images }),
+    plain(`Shown ${count(event.count, "attachment")}`, {
+      label: "What it was told",
+      detail: event.text,
+      images: event.images,
+    }),
   approval_requested({ id, tool, reason, question }) {
     const review = h("a.review", { href: `#/approvals/${id}` }, question ? "Answer it" : "Review");
     if (question) return warn(["Asked a question ", review], { said: question.text });
@@ -54,7 +59,8 @@ export const REMARKS = {
   synced({ commits, conflicts, error, report }) {
     if (error) return warn("The clone could not be brought up to date", { detail: error });
     const more = { detail: [commits, report].filter(Boolean).join("\n\n") };
-    if (conflicts.length) return warn(["Took in new commits, with conflicts in ", code(exact(conflicts.join(", ")))], more);
+    if (conflicts.length)
+      return warn(["Took in new commits, with conflicts in ", code(exact(conflicts.join(", ")))], more);
     return commits && plain("Took in new commits", more);
   },
   jobs_stopped: ({ jobs }) => plain(`Stopped ${count(jobs.length, "job")}, since the model has given its answer`),
@@ -80,6 +86,8 @@ export const REMARKS = {
   event_taken: ({ budget }) => plain(`Took up the next event, with totals of ${totals(budget)}`),
   stopped(event) {
     const [tone, word] = STOPS[event.status] ?? ["plain", "Stopped"];
-    return event.status !== "waiting" && { tone, words: dotted(h("b", word), event.verified && "verified", why(event)) };
+    return (
+      event.status !== "waiting" && { tone, words: dotted(h("b", word), event.verified && "verified", why(event)) }
+    );
   },
 };

@@ -17,7 +17,12 @@ const WORDS = {
 
 export function steeringCard(id) {
   const [message, budget] = [h("textarea", { name: "message", rows: 3 }), budgetFields()];
-  const [title, label, action, again] = [h("summary"), h("span"), h("button.primary"), h("input", { type: "checkbox" })];
+  const [title, label, action, again] = [
+    h("summary"),
+    h("span"),
+    h("button.primary"),
+    h("input", { type: "checkbox" }),
+  ];
   const [againLabel, over] = [h("label.check"), notice("warn", "This task has ended, and takes no more messages.")];
   const totals = h("fieldset", h("legend", "New totals, counting what is already spent"), budget.element);
   const draft = new Draft(`task ${id}`, [message, ...budget.inputs]);

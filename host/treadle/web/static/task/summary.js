@@ -36,7 +36,7 @@ function cancelWords(task) {
   if (!canSteer(task) || task.status === "cancelled") return null;
   if (!hasEnded(task)) return CANCEL;
   if (task.parent || isTrial(task)) return null;
-  return task.status === "escalated" ? CANCEL : task.thread && CLOSE_THREAD || null;
+  return task.status === "escalated" ? CANCEL : task.thread ? CLOSE_THREAD : null;
 }
 
 function drawStanding(task) {

@@ -31,8 +31,8 @@ export class Timeline {
     for (const remark of [REMARKS[event.type]?.(event)].flat()) if (remark) this.#remark(event, remark);
   }
 
-  missedSomeText() {
-    this.#live.markGap();
+  restartLiveText() {
+    this.#live.restart();
   }
 
   // What events do to the steps and the calls in them.
@@ -50,7 +50,8 @@ export class Timeline {
       const state = result.outcome_unknown ? "outcome unknown" : result.is_error && failure;
       this.#call(event).update({ state, result, clipped });
     },
-    approval_requested: (event) => this.#call(event).update({ state: "waiting", preview: !event.input && event.preview }),
+    approval_requested: (event) =>
+      this.#call(event).update({ state: "waiting", preview: !event.input && event.preview }),
     held: (event) => event.call_id && this.#call({ tool: "wait", ...event }).update({ state: "sleeping" }),
     child_started: (event) => {
       this.#children.set(event.child.id, event.call_id);
