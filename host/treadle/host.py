@@ -123,7 +123,7 @@ def _wire(config: LiveConfig, places: Places, role: Role, store: Store, outputs:
     """Make each object and hand it the others that it needs. Nothing is started."""
     feed, draining, models = Feed(), anyio.Event(), Models(config.environ)
     models.margins.save = partial(_save_margin, store)
-    store.listeners.append(lambda task_id, _: feed.tell(task_id))
+    store.listeners.append(feed.on_change)
     supervisor = Supervisor(places.state, config.redact, eager=role == "daemon")
     windows = WriteWindows(store, places, owner, config.redact)
     sandboxes = Sandboxes(config, places, store, supervisor, owner.id)
@@ -150,6 +150,7 @@ def _wire(config: LiveConfig, places: Places, role: Role, store: Store, outputs:
         sandboxes=sandboxes,
         store_patience_seconds=STORE_PATIENCE_SECONDS[role],
     )
+    runner.observers.append(feed.on_event)
     tasks = Tasks(
         config=config,
         places=places,

@@ -50,9 +50,14 @@ def of_config(config: Config) -> Iterator[Problem]:
 def of_servers(config: Config, statuses: Iterable[Json]) -> Iterator[Problem]:
     """Those that have failed, but for a mistake in the file, which `of_config` tells of."""
     mistaken = {name for name, entry in config.servers.entries.items() if entry.error}
-    errors = {server["name"]: server["error"] for server in statuses if server["status"] == "failed"}
+    errors = {server["name"]: server["error"] for server in statuses if _is_down(server)}
     for name in sorted(errors.keys() - mistaken):
-        yield Problem("server", name, f"Server {name} is down", errors[name] or "it gave no reason")
+        yield Problem("server", name, f"Server {name} is down", errors[name] or "it is being started again")
+
+
+def _is_down(server: Json) -> bool:
+    """Also during each new try, which may hang for a long time."""
+    return bool(server["status"] == "failed" or (server["status"] == "starting" and server["restarts"]))
 
 
 def of_triggers(config: Config, triggers: Iterable[Json]) -> Iterator[Problem]:
@@ -79,10 +84,7 @@ def of_daemon(complaints: Iterable[str | None]) -> Iterator[Problem]:
 
 def of_queue(tx: Tx, agents: troubled.Agents) -> list[Problem]:
     """Why queued tasks are getting nowhere. Waiting for a timer, a key or a sub-agent is no problem."""
-    found = [
-        Problem("provider", down.model, f"The provider of {down.model} is failing {_tasks(down.tasks)}", down.message)
-        for down in troubled.outages(tx, agents)
-    ]
+    found = [*map(_of_outage, troubled.outages(tx, agents))]
     for group in task_queue.lacking_config(tx):
         if agents is None or group.payer in agents:
             title, detail = f"Missing config holds back {_tasks(group.tasks)}", f"{group.tasks} held for {group.reason}"
@@ -93,6 +95,11 @@ def of_queue(tx: Tx, agents: troubled.Agents) -> list[Problem]:
         detail = f"{_tasks(capped.total)} held. {need['text'] if need else 'Raise daily_usd, or wait.'}"
         found.append(Problem("cap", None, "A daily cap is holding tasks back", detail))
     return found
+
+
+def _of_outage(outage: troubled.Outage) -> Problem:
+    title = f"The provider of {outage.model} is failing {_tasks(outage.tasks)}"
+    return Problem("provider", outage.model, title, outage.message or "its latest calls have all failed")
 
 
 def _tasks(count: int) -> str:

@@ -42,7 +42,7 @@ class TaskRow:
     hold: Hold
     not_before: float | None  # when a queued task is due; None until something wakes it
     queued_at: float  # the clock's reading when `not_before` was set
-    outage: str | None  # how its model last failed, from its first pause for that until the model answers
+    outage: str | None  # how its model last failed, until it answers; empty if only others' calls have failed
     need: str | None  # JSON: what a budget or cap lacks for it to go on
     unknown_writes: str | None  # JSON: the writes that may or may not have taken effect
     network: str | None  # JSON: the hosts that its commands reached, and more; see `network.NetworkUse`

@@ -10,6 +10,7 @@ from treadle.core import events as ev
 from treadle.core.budget.limits import Need
 from treadle.core.lifecycle import files, network
 from treadle.core.lifecycle.rows import TaskRow
+from treadle.core.model import Failure
 from treadle.core.state import State
 
 
@@ -51,7 +52,7 @@ def after(task: TaskRow, event: ev.Event, now: float) -> TaskRow:
         case "model_replied":
             return _charged(replace(task, outage=None) if task.outage else task, event.charge)
         case "model_failed":
-            return _charged(task, event.charge)
+            return _charged(_model_failed(task, event.failure), event.charge)
         case "host_reached" | "host_refused" | "network_write_started" | "network_write_ended":
             return replace(task, network=network.after(network.use_of(task), event).model_dump_json())
 
@@ -110,7 +111,7 @@ def _queued(task: TaskRow, now: float) -> TaskRow:
 def _held(task: TaskRow, held: ev.Held) -> TaskRow:
     queued = _queued(task, held.at)  # The event's own time, since the clock may have stepped before it was stored.
     if held.kind == "provider":
-        queued = replace(queued, outage=(column_text(held.reason) or "").removeprefix("provider: "))
+        queued = replace(queued, outage=task.outage or "")
     return replace(
         queued, hold=held.kind, reason=column_text(held.reason), not_before=held.until, need=_json(held.need)
     )
@@ -176,6 +177,12 @@ def _fell_back(task: TaskRow, fell_back: ev.FellBack) -> TaskRow:
     if fell_back.role != "worker":
         return task
     return replace(task, model=fell_back.model.name, first_model=task.first_model or fell_back.previous, outage=None)
+
+
+def _model_failed(task: TaskRow, failure: Failure) -> TaskRow:
+    """The call of a run that was cut is failed too, once the task is back in the queue. That is no outage."""
+    is_outage = task.status == "running" and failure.kind in ("transient", "unreachable")
+    return replace(task, outage=column_text(failure.message)) if is_outage else task
 
 
 def _charged(task: TaskRow, charge: ev.Charge) -> TaskRow:
