@@ -109,7 +109,8 @@ def test_the_command_renders_and_lists_without_running_or_needing_the_secret(wor
     listed = world.cli("triggers")
 
     prompt = f"See ⟦Crash⟧\n\n{NOTICE}"
-    assert json.loads(accepted.stdout) == {"accepted": True, "agent": "default", "key": "7", "prompt": prompt}
+    shown = {"accepted": True, "agent": "default", "key": "7", "thread": None, "prompt": prompt}
+    assert json.loads(accepted.stdout) == shown
     assert (filtered.returncode, "--event" in filtered.stderr) == (1, True)
     assert "0 0 * * * UTC" in listed.stdout and "T00:00:00Z" in listed.stdout
     assert "ONLY_THE_DAEMON_HAS_IT is not set" in listed.stderr
