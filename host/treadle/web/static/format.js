@@ -7,7 +7,8 @@ export const compact = new Intl.NumberFormat("en", { notation: "compact", maximu
 export function usd(value) {
   if (value > 0 && value < 0.0001) return "<$0.0001";
   const digits = value > 0 && value < 0.01 ? 4 : value < 0.1 ? 3 : 2;
-  return `$${value.toLocaleString("en", { minimumFractionDigits: digits === 4 ? 4 : 2, maximumFractionDigits: digits })}`;
+  const least = digits === 4 ? 4 : 2;
+  return `$${value.toLocaleString("en", { minimumFractionDigits: least, maximumFractionDigits: digits })}`;
 }
 
 export function bytes(n) {

@@ -1,6 +1,7 @@
 // Keyboard shortcuts. None of them approves a call.
 
 import { $ } from "./dom.js";
+import { signedOut } from "./session.js";
 
 let leading = false; // "g" was the last key
 let typedIn = null; // the field that was last typed in, until the person moves on from it
@@ -9,7 +10,7 @@ export function startKeyboard() {
   $("#shortcuts").checked = localStorage.getItem("treadle-shortcuts") !== "false";
   $("#shortcuts").onchange = ({ target }) => localStorage.setItem("treadle-shortcuts", target.checked);
   $("#help").onclick = () => $("#keys").showModal();
-  addEventListener("keydown", onKey);
+  addEventListener("keydown", onKey, { signal: signedOut });
   addEventListener("input", ({ target }) => (typedIn = target));
   for (const type of ["pointerdown", "hashchange", "submit"]) addEventListener(type, () => (typedIn = null));
 }

@@ -50,7 +50,7 @@ function route(event) {
   const id = path.match(pattern)[1];
   visit?.abort();
   visit = new AbortController();
-  const [main, signal] = [$("main"), visit.signal];
+  const [main, signal] = [$("main"), AbortSignal.any([visit.signal, signedOut])];
   title = id ? `${name} ${id.slice(0, 8)}` : name;
   countInTitle();
   for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.hash === section ? "page" : null;

@@ -59,7 +59,8 @@ function whoGoesOn(task) {
 
 function resultOf(task) {
   const { taskId, failure, resume_hint: hint } = task;
-  const result = (hint ? task.result.slice(0, -hint.length) : (task.result ?? "")).trimEnd(); // The form does what it says.
+  // The hint is a command line for what the form below does.
+  const result = (hint ? task.result.slice(0, -hint.length) : (task.result ?? "")).trimEnd();
   if (task.reason === "unverified") return unverified(taskId, result, failure);
   const output =
     task.status === "failed" && failure?.name && labelled(taskId, `The ${failure.name} command said`, failure);

@@ -45,7 +45,8 @@ export const REMARKS = {
   ],
   compacted: ({ opening }) => plain("The context was compacted", { label: "How it went on", detail: opening }),
   fell_back({ role, previous, model, message, handover }) {
-    const words = `${role === "judge" ? "The judge" : "The task"} fell back from ${previous} to ${model.name}: ${message}`;
+    const who = role === "judge" ? "The judge" : "The task";
+    const words = `${who} fell back from ${previous} to ${model.name}: ${message}`;
     return warn(words, { label: "What it was told", detail: handover?.opening });
   },
   checked({ check, passed, detail }) {
