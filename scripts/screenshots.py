@@ -104,6 +104,7 @@ def a_night(site):
 def backdate(site):
     """Spread the tasks over the night, and make up a day's spend before them."""
     site.sql("UPDATE tasks SET created_at = created_at - (9 - n) * 2900, updated_at = updated_at - (9 - n) * 2900")
+    site.sql("UPDATE approvals SET created_at = (SELECT updated_at FROM tasks WHERE tasks.id = task_id)")
     for hour in range(1, 24):
         cents = (hour * 37) % 61 if hour % 7 else 0
         values = (int(time.time() // 60) - hour * 60, cents * 10**7, 15 * 10**7 if hour == 6 else 0)

@@ -34,6 +34,10 @@ def _status(report: Json) -> Iterator[tuple[str, str | None]]:
     servers = report["servers"]
     yield "servers", " · ".join(f"{line(server['name'])} {coloured(server['status'])}" for server in servers)
     yield "sandbox", _sandbox(report["sandbox"])
+    yield from _what_needs_you(report)
+
+
+def _what_needs_you(report: Json) -> Iterator[tuple[str, str]]:
     if needs := report.get("needs_you"):  # A daemon of the first release does not say.
         yield "needs you", _needs(needs["counts"])
         yield from (_need(item) for item in needs["items"] if item["kind"] != "problem")
