@@ -323,6 +323,16 @@ async def test_a_version_that_a_task_only_committed_is_held_when_a_person_merges
         assert await desk.held(workspace) == [f"work/{SKILL}", "work/AGENTS.md", "work/sub/CLAUDE.md"]
 
 
+async def test_a_version_that_a_task_only_stashed_is_held_when_a_person_brings_it_back(world, desk):
+    outside("git init -b main; echo a > AGENTS.md; git add .; git commit -m a", world.workspace)
+    outside("echo mine > AGENTS.md; git stash", world.workspace)
+    await desk.task_does("cd work; echo x > AGENTS.md; git stash; mkdir sub; echo y > sub/CLAUDE.md; git stash -u")
+    outside("git stash pop; git stash pop", world.workspace)
+    assert await desk.held() == ["work/AGENTS.md", "work/sub/CLAUDE.md"]
+    outside("git checkout .; rm -r sub; git stash pop", world.workspace)
+    assert (world.workspace / "AGENTS.md").read_text() == "mine\n" and await desk.held() == []
+
+
 async def test_looking_at_a_tasks_commits_runs_nothing_that_its_config_names(world, desk):
     lose = "rm .git/objects/$(git rev-parse HEAD:AGENTS.md | sed 's|..|&/|')"
     fetch = "git config remote.o.promisor true; git config remote.o.url .; git config remote.o.uploadpack 'touch ran;:'"

@@ -1,4 +1,4 @@
-"""Versions of instruction files that a task has committed. A person may check out or merge one much later."""
+"""Versions of instruction files that a task has committed or stashed. A person may check one out much later."""
 
 from __future__ import annotations
 
@@ -26,17 +26,22 @@ _INSTRUCTION = re.compile(
 
 
 def tips(checkout: Checkout) -> tuple[str, ...]:
-    """The commits that the repository's branches are at."""
+    """The commits that the repository's branches are at, and its stashes."""
     newest = (f"--count={MAX_TIPS}", "--sort=-committerdate", "--format=%(objectname)")
     listed = ask_git(checkout, "for-each-ref", *newest, "refs/heads", "refs/remotes").stdout
-    return tuple(dict.fromkeys(listed.decode(errors="replace").split()))
+    return tuple(dict.fromkeys((listed + _stashes(checkout)).decode(errors="replace").split()))
+
+
+def _stashes(checkout: Checkout) -> bytes:
+    """One commit on each line. Only the newest has a ref, and the rest are in its log."""
+    return ask_git(checkout, "rev-list", "--walk-reflogs", f"--max-count={MAX_TIPS}", "refs/stash", "--").stdout
 
 
 def committed_since(checkout: Checkout, earlier_tips: Sequence[str], imports: Sequence[Path]) -> list[Version]:
-    """What the commits that have joined local branches since then put in instruction files, or in `imports`."""
+    """What the commits that have joined local branches or the stash since then put in instructions or `imports`."""
     known = "".join(f"^{tip}\n" for tip in earlier_tips).encode()
     new = ("--ignore-missing", f"--max-count={MAX_COMMITS}", "--branches", "--stdin")
-    if not (commits := ask_git(checkout, "rev-list", *new, given=known).stdout):
+    if not (commits := ask_git(checkout, "rev-list", *new, given=_stashes(checkout) + known).stdout):
         return []
     options = ("--stdin", "-r", "-c", "--root", "--raw", "-z", "--no-commit-id", "--no-renames", "--no-abbrev")
     changes = ask_git(checkout, "diff-tree", *options, "--", *_pathspecs(checkout.top, imports), given=commits).stdout
