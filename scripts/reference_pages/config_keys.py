@@ -21,8 +21,8 @@ Schema = dict[str, Any]
 INTRODUCTION = """\
 # Config keys
 
-Every key of `treadle.toml`, of an agent and of a trigger. [Configuration](config.md) says where the files go, and how they
-combine and reload. The files of `servers.d` are in [other hosts' formats](mcp-servers.md#files)."""
+Every key of `treadle.toml`, of an agent and of a trigger. [Configuration](config.md) says where the files go, and how
+they combine and reload. The files of `servers.d` are in [other hosts' formats](mcp-servers.md#files)."""
 TYPE_NAMES = {"string": "text", "boolean": "`true` or `false`", "integer": "integer", "number": "number"}
 BOUNDS = {"minimum": "from {}", "exclusiveMinimum": "over {}", "maximum": "up to {}"}
 
