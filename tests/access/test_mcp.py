@@ -12,6 +12,7 @@ from mcp import Client, MCPError, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
 
 from support.browser import TOKEN
+from support.model_api import use
 from support.world import PATIENCE, TREADLE, until
 
 READING = {"get_task", "follow_task", "list_tasks", "list_agents", "read_task_file", "get_task_diff"}
@@ -80,14 +81,18 @@ async def test_a_job_is_handed_over_and_collected_in_a_later_conversation(daemon
 
 
 async def test_even_an_admins_agent_neither_approves_nor_answers(daemon):
+    daemon.write("agents.d/chief.toml", 'delegate = ["red"]\ngates.allow = ["delegate"]\nquestions = true')
+    daemon.plans["consult"] = [use("delegate", {"agent": "red", "prompt": "Red, ask"})]
     async with over_http(daemon) as client:
         assert {tool.name for tool in (await client.list_tools()).tools} == READING | ACTING
         write, ask, parent = [await run(client, f"Now, {plan}") for plan in ("write", "ask", "delegate")]
+        above = await run(client, "Now, consult", "chief")
 
         await call(client, "steer_task", task_id=write["id"], message="I approve")
-        assert "only a person may answer" in await refusal(client, "steer_task", task_id=ask["id"], message="Green")
+        for task in (ask, above):
+            assert "only a person may" in await refusal(client, "steer_task", task_id=task["id"], message="Green")
 
-        for task in (write, ask, parent):
+        for task in (write, ask, parent, above):
             [asked] = task["waiting_for"]
             assert daemon.api.get(f"/v1/approvals/{asked['id']}").json()["decision"] is None
             assert "tell the user" in task["next"]
@@ -134,12 +139,15 @@ async def test_a_models_mistake_comes_back_with_its_remedy(daemon):
 
 async def test_only_a_person_lets_a_task_go_on_past_its_budget_or_a_write_of_unknown_outcome(daemon):
     spent = daemon.run(daemon.operator, "Go", agent="red", budget={"usd": 0.000001})
-    task = daemon.run(daemon.operator, "Go", agent="red")
-    daemon.sql("UPDATE tasks SET status = 'escalated', reason = 'outcome_unknown' WHERE id = ?", task["id"])
+    daemon.write("agents.d/killed.toml", "servers = []\nfinish = 'kill -9 $$'")
+    task = daemon.run(daemon.operator, "Go", agent="killed")
+    assert task["reason"] == "outcome_unknown"
 
     async with over_http(daemon) as client:
         assert "must check it" in await refusal(client, "steer_task", task_id=task["id"], message="Carry on")
         assert "Only a person can raise" in await refusal(client, "steer_task", task_id=spent["id"], message="More")
+        await call(client, "cancel_task", task_id=task["id"])
+        assert "must check it" in await refusal(client, "steer_task", task_id=task["id"], message="Carry on")
     assert daemon.events(task, "resumed") == []
 
 

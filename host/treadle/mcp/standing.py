@@ -42,10 +42,12 @@ class Standing:
     def is_under_way(self) -> bool:
         return self.task["status"] in ("queued", "running") and not self.asked
 
-    @property
-    def left_to_a_person(self) -> str | None:
-        """If it has stopped for what only a person may set right, the words for that."""
-        return ONLY_A_PERSON_ENDS.get(self.task["reason"]) if self.task["status"] == "escalated" else None
+
+def left_to_a_person(task: Json) -> str | None:
+    """If it has stopped for what only a person may set right, the words for that."""
+    if task["status"] == "cancelled" and task["unknown_writes"]:  # A cancel settles no doubt.
+        return IN_DOUBT
+    return ONLY_A_PERSON_ENDS.get(task["reason"]) if task["status"] == "escalated" else None
 
 
 async def standing_of(api: Api, task: Json) -> Standing:
@@ -126,4 +128,4 @@ def _advice(standing: Standing) -> str:
     task = standing.task
     if standing.asked or task["status"] == "waiting":
         return FOR_A_PERSON
-    return standing.left_to_a_person or ENDINGS.get(task["status"], UNDER_WAY)
+    return left_to_a_person(task) or ENDINGS.get(task["status"], UNDER_WAY)

@@ -17,7 +17,7 @@ from treadle.core.values import Json
 from treadle.errors import TreadleError
 from treadle.mcp import progress
 from treadle.mcp.api import Api
-from treadle.mcp.standing import Standing, page, report, settled, standing_of
+from treadle.mcp.standing import left_to_a_person, page, report, settled
 
 MAX_WAIT_SECONDS = 600
 PAGE_EVENTS = 200
@@ -143,22 +143,14 @@ class SteerTask(Tool):
     idempotency_key: RetryKey = None
 
     async def run(self, api: Api) -> Json:
-        before = await standing_of(api, await api.get(f"tasks/{self.task_id}"))
-        _refuse_what_is_for_a_person(before)
-        task = await api.post(f"tasks/{before.task['id']}/resume", self.idempotency_key, message=self.message)
-        return report(api, await settled(api, task, self.wait_seconds))
-
-
-def _refuse_what_is_for_a_person(standing: Standing) -> None:
-    """A message would close a question and be taken for its answer, or pass over a write that nobody has checked."""
-    if question := next((asked for asked in standing.asked if asked["question"]), None):
-        raise TreadleError(
-            "The message was not sent: this task has asked a question, which only a person may answer. Show it to "
-            f"the user, who can run `treadle answer {question['id']} TEXT` or use the dashboard. It asks: "
-            + one_line(question["question"]["text"], 2000)
+        before = await api.get(f"tasks/{self.task_id}")
+        if why := left_to_a_person(before):
+            raise TreadleError(f"The message was not sent. {why}")
+        # Otherwise the message would close a question, and be taken for its answer.
+        task = await api.post(
+            f"tasks/{before['id']}/resume", self.idempotency_key, message=self.message, keep_questions=True
         )
-    if standing.left_to_a_person:
-        raise TreadleError(f"The message was not sent. {standing.left_to_a_person}")
+        return report(api, await settled(api, task, self.wait_seconds))
 
 
 class CancelTask(Tool):

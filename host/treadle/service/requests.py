@@ -73,6 +73,7 @@ class Resume(_Request):
     message: Prompt | None = None
     budget: Limits | None = None
     run_again: bool = Field(default=False, description="Run again the setup or finish whose outcome is unknown.")
+    keep_questions: bool = Field(default=False, description="Refuse, where the message would close an open question.")
 
 
 class Decision(_Request):

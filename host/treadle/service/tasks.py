@@ -6,6 +6,7 @@ import asyncio
 import hashlib
 import json
 import math
+import os
 import secrets
 from collections import deque
 from collections.abc import AsyncIterator
@@ -46,7 +47,7 @@ from treadle.service.tokens import Tokens
 from treadle.service.uploads import Uploads, uploads_of
 from treadle.store import files as stored_files
 from treadle.store.engine.database import Store, Tx
-from treadle.store.journal import control, views
+from treadle.store.journal import control, questions, views
 from treadle.store.journal.reading import Damaged, decode, folded
 from treadle.store.journal.troubled import Agents
 from treadle.store.outputs.files import Outputs
@@ -174,6 +175,8 @@ class Tasks:
         message = resume.message and self._config.redact(resume.message)
 
         def change(tx: Tx) -> TaskRow:
+            if resume.keep_questions:
+                questions.refuse_if_any_is_open(tx, views.find(tx, task_id))
             return control.resume(tx, task_id, message, given(resume.budget), self._pin, resume.run_again)
 
         key = _delivery_key(None, delivery) if delivery else None
@@ -310,7 +313,7 @@ class Tasks:
         if not chosen:
             self._places.workspace.mkdir(parents=True, exist_ok=True)
         workspace = Path(chosen or self._places.workspace).resolve()
-        if not (origin.trigger or agent.queue or workspace.is_dir()):
+        if not (origin.trigger or agent.queue or os.path.isdir(workspace)):  # noqa: PTH112 - it never raises
             raise TreadleError(f"The workspace {workspace} is not a folder. Create it, or name another.")
         return str(workspace)
 
