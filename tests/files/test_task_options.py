@@ -1,6 +1,7 @@
 """A request's own workspace, schema and metadata."""
 
 import json
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -44,6 +45,7 @@ async def test_only_a_folder_that_really_lies_under_the_list_is_accepted(world, 
         (None, f"{src}/../work", "under the `workspaces`"),
         (None, f"{src}-other", "under the `workspaces`"),
         (None, f"{src}/missing", "not a folder"),
+        (None, f"{src}/{'x' * 300}", "not a folder"),
         (None, f"{project}/.git/hooks", "git's own files"),
         (None, f"{src}/bare.git/hooks", "git's own files"),
         ("none", str(project), "lets no request choose"),
@@ -56,6 +58,28 @@ async def test_only_a_folder_that_really_lies_under_the_list_is_accepted(world, 
             with pytest.raises(TreadleError, match=complaint):
                 await submit(world, agent=agent, workspace=workspace)
         assert (await submit(world, workspace=f"{world.root}/in"))["workspace"] == str(project)
+
+
+async def test_a_clone_is_not_made_of_a_repository_outside_the_list(world, project):
+    world.configure('workspaces = ["../src"]\nisolate = "clone"')
+    pointing, linked, worktree = (project.with_name(name) for name in ("pointing", "linked", "worktree"))
+    git(world.workspace, "init", "-q")
+    git(world.workspace, "commit", "-qm", "Private", "--allow-empty")
+    git(world.workspace, "worktree", "add", "-q", str(worktree))
+    pointing.mkdir(), linked.mkdir()
+    (pointing / ".git").write_text(f"gitdir: {world.workspace}/.git\n")
+    (linked / ".git").symlink_to(world.workspace / ".git")
+    async with world.running("visitor"):
+        for folder in (pointing, linked):
+            with pytest.raises(TreadleError, match="leads to another folder's repository"):
+                await submit(world, workspace=str(folder))
+        swapped, own = [await submit(world, workspace=str(folder)) for folder in (project, worktree)]
+    (pointing / ".git").rename(project / ".git")
+
+    async with world.running():
+        held = await world.once(swapped, lambda now: now["hold"] == "config" or now["status"] == "done")
+        assert "another folder's repository" in held["reason"] and not Path(held["workspace"]).exists()
+        assert (await world.outcome(own))["status"] == "done"
 
 
 @pytest.mark.parametrize("change", ["link", "list"])
