@@ -82,6 +82,13 @@ def may_be_imported(path: Path, top: Path) -> bool:
     return True
 
 
+def leads_to_a_dotfile(path: Path, top: Path) -> bool:
+    """Whether it is a link to such as .env or .git/config, which an import could not reach. .cursorrules is a guide."""
+    real = follow(path)[0]
+    is_renamed_dotfile = real.name.startswith(".") and real.name != path.name and not is_guide(real)
+    return is_renamed_dotfile or under(real, [top / ".git"])
+
+
 def imported_by(guides: Iterable[Path], may_import: Callable[[Path], bool]) -> list[Path]:
     """The files that the guides import, and that those do in turn."""
     files = list(guides)

@@ -43,6 +43,16 @@ async def test_an_import_reaches_no_hidden_file_and_nothing_outside(world):
     assert ["hidden, or outside" in warning for warning in start.warnings] == [True] * len(names)
 
 
+async def test_a_guide_that_is_a_link_reaches_no_hidden_file_either(world):
+    put_all(world.workspace, {".env": "Secret.", ".git/notes": "Secret.", ".cursorrules": "Rule."})
+    for name, target in {"a/AGENTS.md": "../.env", "b/CLAUDE.md": "../.git/notes", "AGENTS.md": ".cursorrules"}.items():
+        (world.workspace / name).parent.mkdir(exist_ok=True)
+        (world.workspace / name).symlink_to(target)
+    start = await starts(world)
+    assert "Secret." not in start.system and "Rule." in start.system
+    assert ["links to a hidden file" in warning for warning in start.warnings] == [True, True]
+
+
 @pytest.mark.parametrize(
     ("files", "loaded"),
     [

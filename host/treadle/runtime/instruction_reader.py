@@ -10,7 +10,7 @@ from treadle.config.files import decode_text, read_bytes
 from treadle.errors import TreadleError
 from treadle.runtime.acceptance.review import Review
 from treadle.runtime.acceptance.scanning import digest_of, name_of
-from treadle_servers.instruction_files import is_linked
+from treadle_servers.instruction_files import is_linked, leads_to_a_dotfile
 from treadle_servers.paths import follow, under
 from treadle_servers.reach import Reach
 
@@ -45,6 +45,8 @@ class Reader:
         is_operators = skill is not None and under(skill, [shared])
         if not is_operators and self.is_out_of_reach(path):
             raise TreadleError(f"{name_of(path)} links to a file outside the workspace, so it is left out. Copy it in.")
+        if not is_operators and leads_to_a_dotfile(path, self.top):
+            raise TreadleError(f"{name_of(path)} links to a hidden file, so it is left out. Copy the text in.")
         data = read_bytes(path)
         is_beyond_tasks = skill is not None and is_operators and not is_linked(skill, shared)
         if not is_beyond_tasks and (path, digest_of(data)) not in self.review.loadable:
