@@ -116,7 +116,8 @@ def test_a_server_that_gemini_leaves_out_stays_off(tmp_path, lists):
     [
         ("$TOKEN", "the-real-token", None),
         ("Bearer $TOKEN", "Bearer the-real-token", None),
-        ("${process.env.TOKEN}", "the-real-token", "read as ${TOKEN}"),
+        ("${process.env.TOKEN}", "${process.env.TOKEN}", "write ${TOKEN}"),
+        ("{env:TOKEN}", "{env:TOKEN}", "write ${TOKEN}"),
         ("pa$word", "pa$word", None),
         ("pa$TOKEN", "pa$TOKEN", None),
         ("$2b$10$abc", "$2b$10$abc", None),

@@ -7,8 +7,7 @@ from collections.abc import Container, Iterator
 
 from treadle.config.variables import VARIABLE
 
-_NAME = r"[A-Za-z_][A-Za-z0-9_]*"
-WHOLE_VALUE = re.compile(rf"((?i:Bearer) )?(?:\$({_NAME})|\$\{{process\.env\.({_NAME})\}}|\{{env:({_NAME})\}})")
+WHOLE_VALUE = re.compile(r"((?i:Bearer) )?\$([A-Za-z_][A-Za-z0-9_]*)")
 # A $ in the middle of a word is a password's, and one before small letters may be.
 SUSPECT = re.compile(
     r"(?<![\w$\\])\$([A-Z_][A-Z0-9_]+)\b|%([A-Z_][A-Z0-9_]{2,})%|\{env:(\w+)\}"
@@ -19,8 +18,7 @@ SUSPECT = re.compile(
 def in_our_notation(value: str, environ: Container[str]) -> str:
     """For an `env` or header value: `$NAME` and `Bearer $NAME` get their braces, if the variable is set."""
     whole = WHOLE_VALUE.fullmatch(value)
-    name = whole and (whole[2] or whole[3] or whole[4])
-    return f"{whole[1] or ''}${{{name}}}" if whole and name and name in environ else value
+    return f"{whole[1] or ''}${{{whole[2]}}}" if whole and whole[2] in environ else value
 
 
 def warnings_about(written: str, where: str) -> Iterator[str]:

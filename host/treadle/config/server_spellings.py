@@ -308,8 +308,6 @@ class EntryReader:
         for name, written in self._pairs(table, key).items():
             values[name] = foreign_variables.in_our_notation(written, self._variables.maps[1])
             self._warnings += foreign_variables.warnings_about(values[name], f"{key}.{name}")
-            if values[name] != written and "${process." in written:
-                self._warnings.append(f"In {key}.{name}, process.env is JavaScript, and is read as {values[name]}.")
         return values
 
     def _warn_of_variables(self, table: Table, *keys: str) -> None:
