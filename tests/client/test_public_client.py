@@ -152,6 +152,12 @@ def test_a_submit_or_a_follow_up_whose_answer_is_lost_acts_once(world, monkeypat
         Client(url).submit("Never answered")
 
 
+@pytest.mark.parametrize("token", ["", "${TREADLE_TOKEN}"])
+def test_a_token_that_the_socket_would_ignore_is_refused(token):
+    with pytest.raises(treadle.Unauthorized, match="not a named token"):
+        Client(token=token)
+
+
 def test_each_refusal_has_its_type(world):
     port = free_port()
     world.configure(f'dashboard.listen = "127.0.0.1:{port}"')

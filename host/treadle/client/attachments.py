@@ -23,6 +23,8 @@ def attached(given: Iterable[Attachable]) -> list[Json]:
     attachments, room = [], MAX_BYTES_AT_ONCE
     for file in files:
         name, data = file if isinstance(file, tuple) else (Path(file).name, read_start(file, room + 1, "attach"))
+        if isinstance(data, str):
+            raise TreadleError(f"Give the contents of {name} as bytes, as with `text.encode()`.")
         if (room := room - len(data)) < 0:
             remedy = "Put large files in the workspace."
             raise TooLarge(f"With {name}, the attachments are over the limit of {MAX_BYTES_AT_ONCE:,} bytes. {remedy}")

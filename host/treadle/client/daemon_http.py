@@ -64,7 +64,7 @@ class DaemonHttp:
     def _response(self, request: Request, timeout: float | None) -> Iterator[http.client.HTTPResponse]:
         target, body, headers = self._address.prefix + _target(request), _body(request), dict(self._headers)
         if request.idempotency_key:
-            headers["Idempotency-Key"] = _header("An idempotency key", request.idempotency_key)
+            headers["Idempotency-Key"] = _header("An idempotency key", str(request.idempotency_key))
         try:
             with closing(self._connect()) as connection:
                 connection.sock.settimeout(timeout)

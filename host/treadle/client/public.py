@@ -17,7 +17,8 @@ from treadle.client.attachments import Attachable, attached
 from treadle.client.daemon_http import DaemonHttp
 from treadle.client.route_client import RouteClient
 from treadle.client.transport import ConnectionLost, Json
-from treadle.errors import Unavailable
+from treadle.core.roles import TOKEN_PREFIX
+from treadle.errors import Unauthorized, Unavailable
 from treadle.places import Places
 
 Budget = Mapping[str, float]  # any of usd, steps, tokens, seconds, output_tokens and wait_seconds
@@ -31,6 +32,9 @@ class Client:
     """
 
     def __init__(self, url: str | None = None, *, token: str | None = None) -> None:
+        if not url and token is not None and not token.strip().startswith(TOKEN_PREFIX):
+            # The socket would ignore it, and give the program all of this user's power.
+            raise Unauthorized("That is not a named token, from `treadle tokens add`. Any other needs a `url`.")
         self._url, self._token = UrlAddress(url) if url else None, token
         self._places = Places.find()
 
@@ -64,7 +68,7 @@ class Client:
             model=model,
             budget=budget and dict(budget),
             thread=thread,
-            workspace=workspace and os.path.abspath(workspace),  # noqa: PTH100 - the daemon resolves links
+            workspace=workspace and os.path.abspath(os.path.expanduser(workspace)),  # noqa: PTH100, PTH111
             schema=schema,
             metadata=metadata,
             attachments=attached(attachments) or None,
