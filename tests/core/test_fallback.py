@@ -57,6 +57,16 @@ async def test_the_fallback_takes_over_at_once_with_the_task_its_progress_and_it
     assert "falls back from mock:m to spare:s" in (await in_process(world, "log", task["id"])).stdout
 
 
+async def test_the_fallback_is_given_the_whole_of_the_skill_in_use(world, spare):
+    steps = "".join(f"Step {number}: go on.\n" for number in range(1500))
+    world.write("skills/long/SKILL.md", f"---\ndescription: Long.\n---\n{steps}")
+    world.model.will(use("read_skill", {"name": "long"}), NO_CREDIT)
+
+    await world.run()
+
+    assert spare.requests[0].prompt.count(steps.strip()) == 1
+
+
 async def test_an_outage_is_waited_out_for_as_long_as_the_agent_says(world, spare):
     spare.configure("fallback_after_seconds = 0.8")
     world.model.will(fail(529), use("stub__echo", {"text": "a"}))

@@ -1,6 +1,7 @@
 """The stub server over Streamable HTTP, in a thread, with sessions, faults and an OAuth server of its own."""
 
 import json
+import queue
 import secrets
 import threading
 from contextlib import contextmanager, suppress
@@ -25,6 +26,7 @@ class Site:
         self.error_words = None  # sent with that status
         self.unknown_session = 404  # the status for one
         self.events = False  # answers as an event stream
+        self.legacy_answers = queue.SimpleQueue()  # for the one client of legacy SSE, at /sse
         self.tokens = None  # a set: demands one of them
         self.scope_for_calls = None  # refuses calls for the lack of this scope
 
@@ -49,7 +51,9 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         site, (path, _, query) = self.server.site, self.path.partition("?")
-        if path == "/authorize":
+        if path == "/sse":
+            self.stream_legacy_events(site)
+        elif path == "/authorize":
             asked = dict(parse_qsl(query))
             self.reply(302, Location=f"{asked['redirect_uri']}?{urlencode({'code': 'code', 'state': asked['state']})}")
         elif site.tokens is not None and "oauth-protected-resource" in path:
@@ -61,10 +65,23 @@ class Handler(BaseHTTPRequestHandler):
         else:
             self.reply(405 if path == "/mcp" else 404)
 
+    def stream_legacy_events(self, site):
+        self.send_response(200)
+        self.send_header("Content-Type", "text/event-stream")
+        self.end_headers()
+        with suppress(OSError):
+            self.wfile.write(b"event: endpoint\ndata: /messages\n\n")
+            for answer in iter(site.legacy_answers.get, None):
+                self.wfile.write(f"event: message\ndata: {json.dumps(answer)}\n\n".encode())
+
     def do_POST(self):
         site, body = self.server.site, self.rfile.read(int(self.headers["Content-Length"]))
         if self.path == "/register":
             self.reply(201, json.loads(body) | {"client_id": "client", "token_endpoint_auth_method": "none"})
+        elif self.path == "/messages":
+            if answer := site.stub.handle(json.loads(body)):
+                site.legacy_answers.put(answer)
+            self.reply(202)
         elif self.path == "/token":
             site.grants.append(dict(parse_qsl(body.decode()))["grant_type"])
             site.tokens.add(token := secrets.token_hex(8))
@@ -112,4 +129,5 @@ def http_stub(*faults, effects=None, socket=None, port=0):
         try:
             yield site
         finally:
+            site.legacy_answers.put(None)
             server.shutdown()

@@ -48,19 +48,22 @@ async def test_batches_and_errors_of_any_form_over_stdio(tmp_path):
             assert result.text.endswith(words) and result.is_error == (words != "found")
 
 
-@pytest.mark.parametrize("events", [False, True])
-async def test_batches_and_errors_of_any_form_over_http(tmp_path, events):
+@pytest.mark.parametrize("form", ["json", "events", "legacy"])
+async def test_batches_and_errors_of_any_form_over_http(tmp_path, form):
     with http_stub() as site:
-        site.events, usual = events, site.stub.handle
+        site.events, usual = form == "events", site.stub.handle
+        address = {"url": f"{site.origin}/sse", "transport": "sse"} if form == "legacy" else {"url": site.url}
 
         def handle(message):
             line = message.get("params", {}).get("arguments", {}).get("text")
             return json.loads(line.replace('"ID"', str(message["id"]))) if line else usual(message)
 
         site.stub.handle = handle
-        async with hosting(tmp_path, ServerEntry("web", url=site.url)) as host:
-            for reply, words in [*REPLIES, (UNADDRESSED, "Too long: over 4 kB")]:
+        async with hosting(tmp_path, ServerEntry("web", **address)) as host:
+            for reply, words in REPLIES:
                 assert (await host.call("web__echo", text=json.dumps(reply))).text.endswith(words)
+            unaddressed = await host.call("web__echo", text=json.dumps(UNADDRESSED))
+            assert (unaddressed.why if form == "legacy" else unaddressed.text).endswith("Too long: over 4 kB")
 
 
 async def test_an_error_without_an_id_goes_to_the_call_that_is_left_unanswered(tmp_path):
