@@ -8,8 +8,8 @@ import tomllib
 from urllib.parse import unquote, urlsplit
 
 import pytest
-from support.manual import PAGES, ROOT, anchors, fences, links, tokens
 
+from support.manual import PAGES, ROOT, anchors, fences, links, tokens
 from treadle.config.folder import ConfigFolder
 from treadle.evals import suite
 
@@ -77,7 +77,8 @@ def load_as_config(example, table, folder):
     for name, text in files.items():
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_text(text)
-    return ConfigFolder(folder, dict.fromkeys(re.findall(r"\$\{(\w+)", example), "a-value-for-it")).load()
+    variables = dict.fromkeys(re.findall(r"\$\{(\w+)", example), "https://example.com/good-as-a-url-or-a-secret")
+    return ConfigFolder(folder, variables).load()
 
 
 def test_troubleshooting_quotes_real_messages():
