@@ -13,6 +13,8 @@ import anyio
 import anyio.lowlevel
 from anyio.abc import ByteStream, Process
 
+from treadle_servers._linux import pidfd_open
+
 
 class Pipe(ByteStream):
     def __init__(self, file: IO[bytes]) -> None:
@@ -70,8 +72,8 @@ class Child(Process):
     async def wait(self) -> int:
         while (code := self._popen.poll()) is None:
             try:
-                descriptor = os.pidfd_open(self.pid)
-            except (AttributeError, OSError):  # Not Linux 5.3 or later.
+                descriptor = pidfd_open(self.pid)
+            except OSError:  # Not Linux 5.3 or later.
                 await anyio.sleep(0.05)
                 continue
             try:

@@ -65,7 +65,9 @@ def supervise(connection, request, streams):
     try:
         for stream in streams:
             os.close(stream)
-        ended = os.pidfd_open(pid)
+        from treadle_servers._linux import pidfd_open  # Here, so that a stand-in does not pay for ctypes.
+
+        ended = pidfd_open(pid)
         while ended not in select.select([connection, ended], [], [])[0]:
             if received := connection.recv(1):
                 os.kill(pid, received[0])

@@ -16,6 +16,7 @@ import anyio
 from anyio.abc import Process
 
 from treadle_servers._child import Pipe
+from treadle_servers._linux import memfd_create
 from treadle_servers.processes import spawn
 from treadle_servers.sandbox import arguments
 from treadle_servers.sandbox.availability import ISOLATION, program
@@ -261,7 +262,7 @@ async def _spawn_behind(
 
 def _in_memory(stack: ExitStack, text: str) -> int:
     """A descriptor from which the text can be read."""
-    file = stack.enter_context(os.fdopen(os.memfd_create("sandbox"), "w+b"))
+    file = stack.enter_context(os.fdopen(memfd_create("sandbox"), "w+b"))
     file.write(os.fsencode(text))
     file.seek(0)
     return file.fileno()

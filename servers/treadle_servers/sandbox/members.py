@@ -13,6 +13,7 @@ from pathlib import Path
 
 import anyio
 
+from treadle_servers._linux import pidfd_send_signal
 from treadle_servers.sandbox.namespaces import Holder
 
 KILL_SECONDS = 5
@@ -130,7 +131,7 @@ def _signal_unless_in(spared: Collection[int], folder: Path, how: int) -> int:
     try:
         if _mount_namespace(folder) in spared:
             return 0
-        signal.pidfd_send_signal(process, how)
+        pidfd_send_signal(process, how)
         return 1
     finally:
         os.close(process)

@@ -18,6 +18,7 @@ from pathlib import Path
 import anyio
 from anyio.abc import ByteReceiveStream, Process
 
+from treadle_servers._linux import pidfd_send_signal
 from treadle_servers.processes import spawn
 from treadle_servers.sandbox.availability import ISOLATION, program, size_limit
 from treadle_servers.sandbox.launch import CannotRun
@@ -103,7 +104,7 @@ def _try_sharing() -> str | None:
         # Commands are told apart by their mount namespaces, and are killed through /proc.
         first = os.open(f"/proc/{info['child-pid']}/root/proc/1", os.O_RDONLY)
         try:
-            signal.pidfd_send_signal(first, 0)
+            pidfd_send_signal(first, 0)
         finally:
             os.close(first)
         command = [program(), *OWN, "--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev", "/bin/sh", "-c", ":"]

@@ -11,6 +11,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
+from treadle_servers._linux import memfd_create
 from treadle_servers.sandbox.network.destinations import Destination
 
 _SIGNS_CERTIFICATES = x509.KeyUsage(
@@ -53,7 +54,7 @@ class Authority:
         )
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.set_alpn_protocols(["http/1.1"])
-        with os.fdopen(os.memfd_create("certificate"), "wb", buffering=0) as memory:  # `ssl` loads only from a path.
+        with os.fdopen(memfd_create("certificate"), "wb", buffering=0) as memory:  # `ssl` loads only from a path.
             memory.write(key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
             memory.write(certificate.public_bytes(Encoding.PEM))
             context.load_cert_chain(f"/proc/self/fd/{memory.fileno()}")
