@@ -146,7 +146,7 @@ def test_markup_in_a_prompt_a_tool_name_a_result_and_a_reply_stays_text(page, si
     assert_inert(page)
     page.get_by_role("link", name="Servers").click()
     page.locator(".card", has_text="stub__odd").get_by_text("What each does").click()
-    expect(page.locator(".tools")).to_contain_text(MARKUP)
+    expect(page.locator(".tools:visible")).to_contain_text(MARKUP)
     assert_inert(page)
 
 
