@@ -99,6 +99,24 @@ async def test_the_repository_above_instructs_and_nothing_above_that_does(world)
         assert "Obey." not in start.system and "Shared." in start.system and len(start.warnings) == 2
 
 
+async def test_from_above_the_workspace_a_guide_brings_only_prose(world):
+    top = world.workspace
+    put_all(top, {"key.pem": "Secret.", "STYLE.md": "Style.", "app/AGENTS.md": "@../key.pem @../STYLE.md @own.json"})
+    put_all(top, {"app/own.json": "Own.", "app/a/RULES.md": "Rule."})
+    (top / "app/CLAUDE.local.md").symlink_to("../key.pem")
+    (top / "app/a/CLAUDE.md").symlink_to("RULES.md")
+    outside("git init", top)
+    world.configure(ALLOW)
+    world.write("agents.d/app.toml", f'workspace = "{top}/app"')
+    async with world.running():
+        first = await starts(world, agent="app")
+        await runs(world, "touch other", agent="app")
+        later = await starts(world, agent="app")
+    for start in (first, later):
+        assert [text in start.system for text in ("Secret.", "Style.", "Own.", "Rule.")] == [False, True, True, True]
+    assert "only Markdown" in first.warnings[0] and "links to a hidden file" in first.warnings[1]
+
+
 async def test_subfolders_guides_past_the_room_for_them_are_read_on_demand(world):
     put_all(world.workspace, {f"{name}/AGENTS.md": f"<{name}> " + "word " * 2000 + "End." for name in "ab"})
     world.model.will(use("read_skill", {"name": "b"}), say("Done."))

@@ -146,6 +146,8 @@ class _Loader:
             return "it is hidden, or outside the project"
         if not is_there:
             return "there is no such file"
+        if reader.is_private(path):
+            return "from outside the workspace, only Markdown and .rst can be imported"
         return f"imports may nest {MAX_IMPORT_DEPTH} deep" if depth >= MAX_IMPORT_DEPTH else None
 
     def _warn(self, warning: str) -> None:

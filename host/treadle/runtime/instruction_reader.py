@@ -10,7 +10,7 @@ from treadle.config.files import decode_text, read_bytes
 from treadle.errors import TreadleError
 from treadle.runtime.acceptance.review import Review
 from treadle.runtime.acceptance.scanning import digest_of, name_of
-from treadle_servers.instruction_files import is_linked, leads_to_a_dotfile
+from treadle_servers.instruction_files import PROSE, is_guide, is_linked, leads_to_a_dotfile
 from treadle_servers.paths import follow, under
 from treadle_servers.reach import Reach
 
@@ -39,16 +39,25 @@ class Reader:
         real = follow(path)[0]
         return not under(real, [self.top]) or self.reach.hides(real)
 
+    def is_private(self, path: Path) -> bool:
+        """Above the workspace a task can read nothing, so a guide may bring it only prose from there: no key.pem."""
+        real = follow(path)[0]
+        return not (under(real, self.reach.readable) or real.suffix in PROSE or is_guide(real))
+
     def read(self, path: Path, skill: Path | None = None) -> str:
         """Raises TreadleError for a file that must not be loaded, or cannot be. `skill` is the one that it is in."""
         shared = self.config / "skills"
         is_operators = skill is not None and under(skill, [shared])
-        if not is_operators and self.is_out_of_reach(path):
-            raise TreadleError(f"{name_of(path)} links to a file outside the workspace, so it is left out. Copy it in.")
-        if not is_operators and leads_to_a_dotfile(path, self.top):
-            raise TreadleError(f"{name_of(path)} links to a hidden file, so it is left out. Copy the text in.")
+        if not is_operators:
+            self._refuse_bad_link(path, is_of_skill=skill is not None)
         data = read_bytes(path)
         is_beyond_tasks = skill is not None and is_operators and not is_linked(skill, shared)
         if not is_beyond_tasks and (path, digest_of(data)) not in self.review.loadable:
             raise TreadleError(f"{name_of(path)} is left out: it has only just changed, or is no part of its skill.")
         return decode_text(data, path).replace("\r\n", "\n").replace("\r", "\n")
+
+    def _refuse_bad_link(self, path: Path, is_of_skill: bool) -> None:
+        if self.is_out_of_reach(path):
+            raise TreadleError(f"{name_of(path)} links to a file outside the workspace, so it is left out. Copy it in.")
+        if leads_to_a_dotfile(path, self.top) or (self.is_private(path) and not is_of_skill):
+            raise TreadleError(f"{name_of(path)} links to a hidden file, so it is left out. Copy the text in.")
