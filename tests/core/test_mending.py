@@ -28,6 +28,7 @@ VALUES = st.sampled_from([None, 2, 2.0, 2.5, True, "2", "true", "[]", "x", [], [
     ("written", "meant"),
     [
         ({"count": "2", "ratio": " -0.5", "force": "False"}, {"count": 2, "ratio": -0.5, "force": False}),
+        ({"count": "2.0", "ratio": "2.50"}, {"count": 2, "ratio": 2.5}),
         ({"count": None, "ratio": None}, {"ratio": None}),
         ({"rows": '[{"n": "1"}, {"n": null}]'}, {"rows": [{"n": 1}, {}]}),
     ],
@@ -39,7 +40,7 @@ def test_what_can_mean_one_thing_is_mended(written, meant):
 @pytest.mark.parametrize(
     "written",
     [
-        *({"count": text} for text in ("2.5", "007", "1,000", "1e3", "٢", "", "9" * 20, True)),
+        *({"count": text} for text in ("2.5", "007", "1,000", "1.000", "1e3", "٢", "", "9" * 20, True)),
         *({"id": value} for value in (None, 7, 1.10, True)),
         *({"force": value} for value in ("yes", 1, "1")),
         *({"rows": value} for value in ("a, b", "[1", '{"n": 1}', "[NaN]", "[" * 9999)),
