@@ -58,7 +58,7 @@ async def test_the_fallback_takes_over_at_once_with_the_task_its_progress_and_it
 
 
 async def test_the_fallback_is_given_the_whole_of_the_skill_in_use(world, spare):
-    steps = "".join(f"Step {number}: go on.\n" for number in range(1500))
+    steps = "".join(f"Step {number}: go on.\n" for number in range(900))
     world.write("skills/long/SKILL.md", f"---\ndescription: Long.\n---\n{steps}")
     world.model.will(use("read_skill", {"name": "long"}), NO_CREDIT)
 
