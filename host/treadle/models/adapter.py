@@ -6,9 +6,9 @@ import json
 import logging
 import ssl
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Callable
-from contextlib import aclosing
-from typing import Any, ClassVar, Protocol, cast
+from collections.abc import Callable
+from functools import partial
+from typing import Any, ClassVar, Protocol
 
 import aiohttp.http
 import httpx2
@@ -19,10 +19,12 @@ from treadle.errors import TreadleError
 from treadle.models.connection import Connection, NotSent, never_sent
 from treadle.models.deadlines import Deadlines
 from treadle.models.endpoints import Endpoint
+from treadle.models.event_stream import EventStream, SentEvent
 from treadle.models.failures import one_line, parts_refused, refusal, with_headers
 from treadle.models.history import Body
 from treadle.models.options import nearer_effort, with_effort
 from treadle.models.sendable import clean_text
+from treadle.models.transport import Response
 from treadle.models.wordings import RequestPart
 
 log = logging.getLogger(__name__)
@@ -168,11 +170,13 @@ class Adapter(ABC):
             if text:
                 on_text(clean_text(text))
 
+        take = partial(self._take, request, draft, progress)
         most_bytes = STREAM_BYTES + STREAM_BYTES_A_TOKEN * request.max_tokens + self.echoes * len(body[0])
         try:
             async with deadlines.timeout, self.connection.post(self.route, body) as response:
-                deadlines.watch(response)
-                return await self._read(response, most_bytes, request, draft, progress)
+                return await self._read(response, most_bytes, deadlines.heard, take)
+        except self._errors as error:  # First, since aiohttp's failure to connect in time is a TimeoutError too.
+            failure = self._failure(error, request)
         except TimeoutError:
             limit = deadlines.passed()
             failure = self._lost(f"timed out ({limit} = {getattr(self.endpoint.settings, limit):g})")
@@ -180,41 +184,34 @@ class Adapter(ABC):
             failure = Failure(kind="unreachable", message=one_line(str(error), self.endpoint))
         except TreadleError as error:
             failure = Failure(kind="fatal", message=one_line(str(error), self.endpoint))
-        except self._errors as error:
-            failure = self._failure(error, request)
         return None if draft.whole else failure
 
     async def _read(
         self,
-        response: httpx2.Response,
+        response: Response,
         most_bytes: int,
-        request: Request,
-        draft: Draft,
-        progress: Callable[[str], None],
+        heard: Callable[[], None],
+        take: Callable[[SentEvent], Failure | None],
     ) -> Failure | None:
         if "text/event-stream" not in response.headers.get("content-type", "").lower():
             remedy = f"Check api and base_url under {self.endpoint.heading}"
             return self._lost(f"did not answer with a stream. {remedy}", fatal=True)
-        room = most_bytes
-        response.encoding = "utf-8"  # An event stream is, whatever its header says.
-        source = httpx2.EventSource(response, max_event_size=most_bytes)
-        async with aclosing(cast("AsyncGenerator[httpx2.ServerSentEvent]", aiter(source))) as events:
-            async for sent in events:
-                room -= len(sent.data)
-                if room < 0:
-                    return self._lost(f"sent over {most_bytes:,} bytes: it seems to ignore max_tokens", fatal=True)
-                if failure := self._take(sent, request, draft, progress):
+        stream = EventStream()
+        while chunk := await response.read_some():
+            heard()
+            for sent in stream.add(chunk):
+                if failure := take(sent):
                     return failure
+            if stream.size > most_bytes:
+                return self._lost(f"sent over {most_bytes:,} bytes: it seems to ignore max_tokens", fatal=True)
         return None
 
-    def _take(
-        self, sent: httpx2.ServerSentEvent, request: Request, draft: Draft, progress: Callable[[str], None]
-    ) -> Failure | None:
-        if draft.ended or not sent.data or sent.event == "ping":
+    def _take(self, request: Request, draft: Draft, progress: Callable[[str], None], sent: SentEvent) -> Failure | None:
+        if draft.ended or sent.name == "ping":
             return None
         try:
             event = {"type": "done"} if sent.data == "[DONE]" else json.loads(sent.data)
-            if (error := self.error_in(event)) or sent.event == "error":
+            if (error := self.error_in(event)) or sent.name == "error":
                 return self.refused(None, error or event, request)
             text = draft.add(event)
         except ODD_SHAPES:
@@ -224,11 +221,11 @@ class Adapter(ABC):
         return None
 
     def _failure(self, error: Exception, request: Request) -> Failure:
-        response: httpx2.Response | None = getattr(error, "response", None)
+        response: Response | httpx2.Response | None = getattr(error, "response", None)
         if response is not None and not response.is_success:
             failure = self.refused(response.status_code, getattr(error, "body", None), request)
             return with_headers(failure, response.headers)
-        cause = error if isinstance(error, httpx2.HTTPError) else error.__cause__ or error
+        cause = error if isinstance(error, httpx2.HTTPError | aiohttp.ClientError) else error.__cause__ or error
         why = one_line(str(cause) or type(cause).__name__, self.endpoint).rstrip(".")
         if never_sent(error):
             name, address = self.endpoint.name, self.connection.address

@@ -14,6 +14,7 @@ from treadle.errors import TreadleError
 from treadle.models.connection import Connection, NotSent, Sdk
 from treadle.models.endpoints import Endpoint
 from treadle.models.history import Body
+from treadle.models.transport import Response, SdkResponse
 
 
 class CloudConnection(Connection, ABC):
@@ -56,7 +57,7 @@ class CloudConnection(Connection, ABC):
             open_telemetry=False,
         )
 
-    async def _send(self, route: str, body: Body, stream: bool) -> httpx2.Response:
+    async def _send(self, route: str, body: Body, stream: bool) -> Response:
         """The SDK signs a request, or renews its token, in a thread before it sends anything."""
         try:
             response: httpx2.Response = await self._client.post(
@@ -66,7 +67,7 @@ class CloudConnection(Connection, ABC):
                 options={"headers": self._headers},
                 stream=stream,
             )
-            return response
+            return SdkResponse(response)
         except self.credential_errors as error:
             self._found = False
             raise self._no_credentials(error) from error

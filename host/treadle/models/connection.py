@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import base64
 import functools
 import json
 import ssl
@@ -11,16 +12,13 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 import aiohttp
-import anyio
 import httpx2
 
 from treadle.errors import TreadleError
 from treadle.models.breaker import Breaker
 from treadle.models.endpoints import Endpoint
 from treadle.models.history import Body
-
-KEEP_ALIVE_SECONDS = 30
-MAX_ERROR_BYTES = 2**22  # An error may quote the request.
+from treadle.models.transport import KEEP_ALIVE_SECONDS, Response, Transport
 
 Sdk = Any  # the two SDKs' modules, and their clients, have the same shape but no common type
 
@@ -32,7 +30,7 @@ class NotSent(Exception):
 class Refused(httpx2.HTTPError):
     """The provider answered with an error. It has the same fields as the SDKs' errors for that."""
 
-    def __init__(self, response: httpx2.Response, body: object) -> None:
+    def __init__(self, response: Response, body: object) -> None:
         super().__init__(f"status {response.status_code}")
         self.response, self.body = response, body
 
@@ -49,11 +47,12 @@ class Connection:
         self._sdk, self._sdk_client = sdk, sdk_client
         self._client: Sdk = None
         self._http: httpx2.AsyncClient
-        self._requests: dict[str, httpx2.Request] = {}  # an empty one for each route, to copy
+        self._transport: Transport | None = None
+        self._sent_headers: dict[str, str] = {}
         self._base_url = ""
         self._streams = 0
         self._timer: asyncio.TimerHandle | None = None
-        self._closing: asyncio.Task[None] | None = None
+        self._closing: asyncio.Future[Any] | None = None
 
     @property
     def address(self) -> str:
@@ -61,8 +60,8 @@ class Connection:
         return httpx2.URL(self._base_url).netloc.decode()
 
     @asynccontextmanager
-    async def post(self, route: str, body: Body, *, stream: bool = True) -> AsyncIterator[httpx2.Response]:
-        """The response, unread if a `stream`. Raises the SDK's or httpx2's errors, or TreadleError or NotSent."""
+    async def post(self, route: str, body: Body, *, stream: bool = True) -> AsyncIterator[Response]:
+        """The response, unread. Raises the SDK's, httpx2's or aiohttp's errors, or TreadleError or NotSent."""
         await self._prepare()
         self._streams += 1
         if self._timer:
@@ -74,9 +73,7 @@ class Connection:
                     raise await _refusal(response)
                 yield response
             finally:
-                if not response.is_closed:
-                    with anyio.CancelScope(shield=True):  # hanging up is what stops the provider's meter
-                        await response.aclose()
+                await response.aclose()
         finally:
             self._streams -= 1
             if not self._streams:  # This also ends a connection that a reload has replaced.
@@ -85,25 +82,23 @@ class Connection:
     async def _prepare(self) -> None:
         self.warm()
 
-    async def _send(self, route: str, body: Body, stream: bool) -> httpx2.Response:
-        """Through the SDK's HTTP client, but not its request builder, which would be a sixth of a step's CPU."""
-        if not (like := self._requests.get(route)):
-            like = self._requests[route] = self._empty_request(route)
-        headers = like.headers.copy()
-        headers["Content-Length"] = str(sum(map(len, body)))  # Some servers refuse a chunked request.
-        content = _streamed(body) if body[1:] else body[0]
-        request = httpx2.Request("POST", like.url, headers=headers, content=content, extensions=like.extensions)
-        return await self._http.send(request, stream=stream)
+    async def _send(self, route: str, body: Body, stream: bool) -> Response:
+        """With the address, headers and proxy that the SDK would give it, but not through the SDK."""
+        if self._transport is None:
+            self._sent_headers = self._all_headers()
+            proxy = proxy_for(self._http, self._base_url)
+            self._transport = Transport(_tls(), self.endpoint.settings.connect_seconds, proxy)
+        return await self._transport.post(self._base_url + route + self.endpoint.query, self._sent_headers, body)
 
-    def _empty_request(self, route: str) -> httpx2.Request:
-        """With the address and headers that the SDK would give it. A later header replaces one of the same name."""
-        given = (self._client.default_headers, self._client.auth_headers, self._headers)
+    def _all_headers(self) -> dict[str, str]:
+        """A later header replaces one of the same name."""
+        given = (self._client.default_headers, self._client.auth_headers, self._headers, _login(self.endpoint))
         merged = {name.lower(): (name, value) for headers in given for name, value in headers.items()}
         headers = {name: value.strip() for name, value in merged.values() if isinstance(value, str)}  # not `omit`
         if not all(value.isprintable() for value in headers.values()):
             heading = self.endpoint.heading
             raise TreadleError(f"A key or header under {heading} has a line break or a control character. Remove it.")
-        return self._http.build_request("POST", self._base_url + route + self.endpoint.query, headers=headers)
+        return headers
 
     def warm(self) -> None:
         """Make the client, which opens nothing."""
@@ -111,7 +106,7 @@ class Connection:
             return
         try:
             url = httpx2.URL(self.endpoint.base_url)
-            # The SDKs' aiohttp transport: a request costs far less CPU, and its pool does not slow as it grows.
+            # For the clouds, which send through the SDK. On aiohttp, its pool does not slow as it grows.
             self._http = self._sdk.DefaultAioHttpClient(
                 verify=_tls(),
                 timeout=httpx2.Timeout(None, connect=self.endpoint.settings.connect_seconds),
@@ -140,32 +135,38 @@ class Connection:
 
     def _close(self) -> None:
         if self._client:
-            self._closing, self._client = asyncio.create_task(self._client.close()), None
+            self._closing = asyncio.gather(self._client.close(), *[self._transport.aclose()] if self._transport else [])
+            self._client = self._transport = None
 
 
 def send_only_our_headers(client: Sdk) -> None:
-    """The only two patches of the SDKs' internals. tests/models/test_sdk_patches.py fails when either is outdated."""
+    """This and `proxy_for` alone touch the SDKs' internals. tests/models/test_sdk_patches.py watches over both."""
     # The SDKs fill this from the environment and send it to any server, though it may hold another's secret.
     client._custom_headers = {}
     # No provider needs to know our system. The public way, an `omit` for each header, costs CPU at every request.
     client.platform_headers = dict
 
 
-async def _refusal(response: httpx2.Response) -> Refused:
-    said = b""
-    async for piece in response.aiter_bytes():
-        if len(said := said + piece) > MAX_ERROR_BYTES:
-            break
-    text = said.decode(errors="replace").strip()
+def proxy_for(http: httpx2.AsyncClient, url: str) -> httpx2.Proxy | None:
+    """The proxy that the SDK's HTTP client has chosen for this address, from the *_PROXY variables."""
+    transport: Any = http._transport_for_url(httpx2.URL(url))
+    proxy: httpx2.Proxy | None = transport.proxy
+    return proxy
+
+
+def _login(endpoint: Endpoint) -> dict[str, str]:
+    """The header for a user and password in base_url."""
+    url = httpx2.URL(endpoint.base_url)
+    login = base64.b64encode(f"{url.username}:{url.password}".encode()).decode()
+    return {"Authorization": f"Basic {login}"} if url.userinfo else {}
+
+
+async def _refusal(response: Response) -> Refused:
+    text = (await response.aread()).decode(errors="replace").strip()
     try:
         return Refused(response, json.loads(text))
     except (ValueError, RecursionError):
         return Refused(response, text)
-
-
-async def _streamed(body: Body) -> AsyncIterator[bytes]:
-    for piece in body:
-        yield piece
 
 
 def never_sent(error: BaseException | None) -> bool:

@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
-from typing import Literal, cast
-
-import httpx2
+from typing import Literal
 
 from treadle.config.providers import ProviderSettings
 
@@ -25,11 +22,8 @@ class Deadlines:
         self._now = asyncio.get_running_loop().time
         self._reply_due = self._progress_due = self._now() + settings.reply_seconds
 
-    def watch(self, response: httpx2.Response) -> None:
-        """Take any bytes of the response as a sign of life: a ping, a comment or a blank line."""
-        response.stream = _Watched(cast(httpx2.AsyncByteStream, response.stream), self.heard)
-
     def heard(self) -> None:
+        """Any bytes of the response are a sign of life: a ping, a comment or a blank line."""
         idle_seconds = self._settings.idle_seconds
         due = min(self._now() + idle_seconds, self._progress_due, self._reply_due)
         if abs(due - (self.timeout.when() or 0)) > idle_seconds / 100:  # a new timer for each token would be dear
@@ -48,16 +42,3 @@ class Deadlines:
         """The setting that ran out."""
         nearly = min(self._settings.idle_seconds, self._settings.reply_seconds) / 50
         return "reply_seconds" if self._now() + nearly >= self._reply_due else "idle_seconds"
-
-
-class _Watched(httpx2.AsyncByteStream):
-    def __init__(self, stream: httpx2.AsyncByteStream, on_bytes: Callable[[], None]) -> None:
-        self._stream, self._on_bytes = stream, on_bytes
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        async for chunk in self._stream:
-            self._on_bytes()
-            yield chunk
-
-    async def aclose(self) -> None:
-        await self._stream.aclose()

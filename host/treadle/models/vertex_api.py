@@ -9,7 +9,6 @@ from urllib.parse import quote
 
 import anthropic
 import google.auth
-import httpx2
 from google.auth.exceptions import GoogleAuthError
 
 from treadle.core.model import ModelInfo, Request
@@ -20,6 +19,7 @@ from treadle.models.cloud_connection import CloudConnection
 from treadle.models.connection import Connection, Sdk
 from treadle.models.endpoints import Endpoint
 from treadle.models.history import Body
+from treadle.models.transport import Response
 
 VERSION = "vertex-2023-10-16"
 _SCOPE = "https://www.googleapis.com/auth/cloud-platform"
@@ -71,7 +71,7 @@ class _VertexConnection(CloudConnection):
             region=self._region, project_id=self._project, access_token=token, **options
         )
 
-    async def _send(self, route: str, body: Body, stream: bool) -> httpx2.Response:
+    async def _send(self, route: str, body: Body, stream: bool) -> Response:
         self._client.credentials = self._credentials  # They are looked up afresh after a refusal.
         models = f"/projects/{self._project}/locations/{self._region}/publishers/anthropic/models"
         return await super()._send(models + route, body, stream)
