@@ -1,7 +1,5 @@
 """What a cancel, a resume and a crash mean, with no database: the rules that the store applies."""
 
-from dataclasses import fields, replace
-
 import pytest
 
 from treadle.core import events as ev
@@ -14,11 +12,11 @@ from treadle.store.engine.database import Tx
 from treadle.store.queue import task_queue
 
 CREATED = ev.TaskCreated(id="abc", prompt="Do it.", workspace="/work", budget=Budget())
-BLANK = TaskRow(**dict.fromkeys(field.name for field in fields(TaskRow)))
+BLANK = TaskRow(**dict.fromkeys(TaskRow._fields))
 
 
 def row(**columns):
-    return replace(BLANK, id="abc", budget=Budget().model_dump_json(), generation=1, **columns)
+    return BLANK._replace(id="abc", budget=Budget().model_dump_json(), generation=1, **columns)
 
 
 def unread():
@@ -28,7 +26,7 @@ def unread():
 async def test_a_row_has_a_field_for_each_column_and_true_flags(store):
     task = await store.write(task_queue.submit, CREATED.model_copy(update={"trigger": "eval:1"}), None, 9)
 
-    assert set(dict(await store.read(Tx.one, "SELECT * FROM tasks"))) == {field.name for field in fields(TaskRow)}
+    assert set(dict(await store.read(Tx.one, "SELECT * FROM tasks"))) == set(TaskRow._fields)
     assert (task.is_trial is True, task.cancelling is False, task.verified) == (True, True, None)
 
 

@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager
 import pytest
 from mcp import Client, MCPError
 from mcp.client import streamable_http
+from mcp.server import Server
 from pydantic import ValidationError
 
 from support.http_stub import http_stub
@@ -65,6 +66,17 @@ async def test_the_sdk_reads_a_body_through_the_stream_that_we_put_in_its_place(
 def test_the_sdk_still_says_in_these_words_that_no_answer_came(words):
     """It gives them under codes that servers use too. Were one reworded, a lost write would pass for a refused one."""
     assert words in inspect.getsource(streamable_http) and NO_ANSWER_WORDS.match(words)
+
+
+async def test_a_session_has_the_two_parts_by_which_a_call_skips_its_middleware():
+    """`Connection._call_directly` has the one add the stateless protocol's fields, and the other send the request."""
+    async with Client(Server("empty")) as client:
+        client.session._stamp(request := {"method": "tools/call", "params": {"name": "a"}}, {})
+
+        assert client.protocol_version in request["params"]["_meta"].values()
+        assert list(inspect.signature(client.session._dispatcher.send_raw_request).parameters)[:3] == [
+            "method", "params", "opts",
+        ]  # fmt: skip
 
 
 def test_the_sdks_loggers_are_the_ones_that_we_silence():

@@ -133,12 +133,13 @@ class RealWorld:
     def policy(self) -> Policy:
         if self._journal.state.policy and self.missing_config():
             return self._journal.state.policy
-        policy, prepared = self._effective.policy, self._journal.state.prepared
+        effective, prepared = self._effective, self._journal.state.prepared
+        policy = effective.policy
         known = filter(None, (prepared.model, prepared.judge)) if prepared else ()
         changed = tuple(
             now for info in known if (now := self._services.models.info(info.name)) is not info and now != info
         )
-        fallback = self.fallbacks().usable
+        fallback = self.fallbacks().usable if effective.agent.fallback else ()
         return policy.model_copy(update={"models": changed, "fallback": fallback}) if changed or fallback else policy
 
     def fallbacks(self) -> Fallbacks:
@@ -190,7 +191,9 @@ class RealWorld:
         """From here on, a change to an instruction file within the task's reach may be its doing."""
         effective = self._effective
         exempt = named_instructions(effective.policy.gates, ("shell__run",), self._task.workspace)
-        confinement = replace(effective.scope.confinement, unprotected=exempt)
+        confinement = effective.scope.confinement
+        if exempt != confinement.unprotected:
+            confinement = replace(confinement, unprotected=exempt)
         await self._patiently(partial(self._services.windows.open, self._task.id, confinement))
 
     def _may_write_files(self, tool: ToolSpec) -> bool:

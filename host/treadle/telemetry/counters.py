@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import cache
+
 from prometheus_client import CollectorRegistry, Counter, Histogram, disable_created_metrics
 
 from treadle.core import events as ev
@@ -28,31 +31,34 @@ class Counters:
             "tool_write_seconds", "From the intent to call a tool that writes to its result.", "tool"
         )
         for status in (*ev.ENDED, "waiting"):  # From zero, so that `increase` sees the first.
-            self._task_stops.labels(status)
+            self._task_stops(status)
 
     def count_stop(self, status: str) -> None:
-        self._task_stops.labels(status).inc()
+        self._task_stops(status).inc()
 
     def count_model_call(self, agent: str, called: ev.ModelCalled, ended: ev.ModelReplied | ev.ModelFailed) -> None:
         model = called.model
-        self._model_calls.labels(model, ended.failure.kind if ended.type == "model_failed" else "ok").inc()
+        self._model_calls(model, ended.failure.kind if ended.type == "model_failed" else "ok").inc()
         # A counter raises on a negative amount, and no figure from a provider may stop a run that way.
-        self._cost_usd.labels(agent, model).inc(max(usd(ended.charge.nano_usd), 0))
+        self._cost_usd(agent, model).inc(max(usd(ended.charge.nano_usd), 0))
         for kind, tokens in vars(ended.charge.usage).items():
-            self._tokens.labels(agent, model, kind).inc(max(tokens, 0))
-        self._model_call_seconds.labels(model).observe(_seconds_between(called, ended))
+            self._tokens(agent, model, kind).inc(max(tokens, 0))
+        self._model_call_seconds(model).observe(_seconds_between(called, ended))
 
     def count_tool_call(self, tool: str, started: ev.Event | None, finished: ev.ToolFinished) -> None:
         """Only a write has an event for its start."""
-        self._tool_calls.labels(tool, _outcome(finished)).inc()
+        self._tool_calls(tool, _outcome(finished)).inc()
         if started:
-            self._tool_write_seconds.labels(tool).observe(_seconds_between(started, finished))
+            self._tool_write_seconds(tool).observe(_seconds_between(started, finished))
 
-    def _counter(self, name: str, about: str, *labels: str) -> Counter:
-        return Counter(name, about, labels, namespace="treadle", registry=self.registry)
+    def _counter(self, name: str, about: str, *labels: str) -> Callable[..., Counter]:
+        """Gives the series for some values of the labels."""
+        return cache(Counter(name, about, labels, namespace="treadle", registry=self.registry).labels)
 
-    def _histogram(self, name: str, about: str, *labels: str) -> Histogram:
-        return Histogram(name, about, labels, namespace="treadle", registry=self.registry, buckets=BUCKETS)
+    def _histogram(self, name: str, about: str, *labels: str) -> Callable[..., Histogram]:
+        return cache(
+            Histogram(name, about, labels, namespace="treadle", registry=self.registry, buckets=BUCKETS).labels
+        )
 
 
 def _outcome(finished: ev.ToolFinished) -> str:

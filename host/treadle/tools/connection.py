@@ -178,6 +178,8 @@ class Connection:
         async def send(more: Json) -> Json:
             current.status = 0
             params = types.CallToolRequestParams(name=name, arguments=arguments, _meta=cast(Any, meta), **more)
+            if self.health.transport == "stdio":
+                return await self._call_directly(params, progress)
             request = types.CallToolRequest(params=params)
             await self.client.session.send_request(request, types.Result, progress_callback=progress)
             raw, current.raw = current.raw, None
@@ -201,6 +203,14 @@ class Connection:
             return self._failure(error, current)
         finally:
             exchange.reset(token)
+
+    async def _call_directly(self, params: types.CallToolRequestParams, progress: Any) -> Json:
+        """Past the session's middleware and validation. Over stdio they add nothing, and are half of a call's CPU."""
+        session = self.client.session
+        request: Json = {"method": "tools/call", "params": params.model_dump(by_alias=True, exclude_none=True)}
+        session._stamp(request, {})  # what the stateless protocol wants in each request
+        raw = await session._dispatcher.send_raw_request("tools/call", request["params"], {"on_progress": progress})
+        return _taken_from_sdk(raw)
 
     def _timed_out(self) -> Lost:
         why, health = f"Server {self.entry.name} gave no answer in {self.entry.call_timeout_seconds:g} s.", self.health
@@ -261,8 +271,7 @@ class Connection:
             current = exchange.get()
             raw, current.huge_result = current.huge_result or {}, None
         if message.method == "tools/call":
-            exchange.get().raw = dict(raw)
-            raw.clear()  # The SDK holds its last message until the next, however large.
+            exchange.get().raw = _taken_from_sdk(raw)
             return EMPTY
         if message.method == "tools/list":
             exchange.get().raw = raw
@@ -308,6 +317,13 @@ class Connection:
         """In the handshake era the question lives only as long as the open call, so no task can park on it."""
         self.health.warn("It asked for input, which was declined: its protocol version cannot wait.")
         return types.ElicitResult(action="decline")
+
+
+def _taken_from_sdk(raw: Json) -> Json:
+    """The SDK holds its last message until the next, however large, so it is left an empty one."""
+    taken = dict(raw)
+    raw.clear()
+    return taken
 
 
 def _with_sandbox_report(result: Result, raw: Json) -> Result:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import logging
 import math
 import re
@@ -10,11 +11,12 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any
 
 import anyio
-from anyio.abc import ByteReceiveStream, ByteSendStream, ObjectReceiveStream, ObjectSendStream, Process
+from anyio.abc import ByteReceiveStream, ByteSendStream, Process
 from mcp.shared.message import SessionMessage
 from mcp.types import PARSE_ERROR, ErrorData, JSONRPCError, JSONRPCMessage, JSONRPCResponse, jsonrpc_message_adapter
 
 from treadle.config.server_entry import ServerEntry
+from treadle.tools.channel import Channel
 from treadle.tools.envelopes import messages_in
 from treadle.tools.health import (
     KEPT_STDERR_BYTES,
@@ -49,12 +51,11 @@ ID_LAST = re.compile(rb'%b\s*,\s*"id"\s*:\s*(\d+)\s*\}\s*$|"id"\s*:\s*(\d+)\s*,\
 
 @asynccontextmanager
 async def stdio_transport(entry: ServerEntry, argv: Sequence[str], health: Health) -> AsyncIterator[tuple[Any, Any]]:
-    deliver, incoming = anyio.create_memory_object_stream[SessionMessage](16)
-    # Unbounded, so that neither a call nor its cancellation waits on a server that has stopped reading.
-    outgoing, to_write = anyio.create_memory_object_stream[SessionMessage](math.inf)
+    # With no bound, neither a call nor its cancellation waits on a server that has stopped reading.
+    incoming, outgoing = Channel(), Channel()
     async with AsyncExitStack() as stack:
-        for stream in (deliver, incoming, outgoing, to_write):
-            stack.enter_context(stream)
+        stack.callback(incoming.close)
+        stack.callback(outgoing.close)
         try:
             process = await stack.enter_async_context(spawn(argv, env={**minimal_env(), **entry.env}, cwd=entry.cwd))
         except (OSError, ValueError) as error:
@@ -63,8 +64,8 @@ async def stdio_transport(entry: ServerEntry, argv: Sequence[str], health: Healt
         health.pid = process.pid
         stack.callback(setattr, health, "pid", None)
         tasks = await stack.enter_async_context(anyio.create_task_group())
-        lines = _Lines(entry.name, health, deliver)
-        tasks.start_soon(_run, entry, process, lines, to_write, health, deliver.close)
+        lines = _Lines(entry.name, health, incoming)
+        tasks.start_soon(_run, entry, process, lines, outgoing, health, incoming.close)
         try:
             yield incoming, outgoing
         finally:
@@ -75,7 +76,7 @@ async def _run(
     entry: ServerEntry,
     process: Process,
     lines: _Lines,
-    to_write: ObjectReceiveStream[SessionMessage],
+    to_write: Channel,
     health: Health,
     close: Callable[[], None],
 ) -> None:
@@ -110,8 +111,8 @@ def _ending(entry: ServerEntry, status: int | None) -> str:
     return f"it was killed by signal {-status}" if status < 0 else f"it exited with status {status}"
 
 
-async def _write(messages: ObjectReceiveStream[SessionMessage], stdin: ByteSendStream) -> None:
-    async for item in messages:
+async def _write(messages: Channel, stdin: ByteSendStream) -> None:
+    while item := await messages.receive():
         await stdin.send(item.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n")
 
 
@@ -125,7 +126,7 @@ async def _keep_tail(stderr: ByteReceiveStream, health: Health) -> None:
 class _Lines:
     """Splits stdout into messages. Noise is skipped, and a reply that cannot be taken fails only its own call."""
 
-    def __init__(self, name: str, health: Health, deliver: ObjectSendStream[SessionMessage]) -> None:
+    def __init__(self, name: str, health: Health, deliver: Channel) -> None:
         self._name, self._health, self._deliver = name, health, deliver
         self._line = bytearray()
         self._dropped = 0
@@ -170,6 +171,7 @@ class _Lines:
     async def _pass_on(self, messages: Sequence[JSONRPCMessage]) -> None:
         for message in messages:
             await self._deliver.send(SessionMessage(message))
+            await asyncio.sleep(0)  # The SDK takes it now, so messages do not pile up.
             if not isinstance(message, JSONRPCResponse):
                 await self._pace()
 

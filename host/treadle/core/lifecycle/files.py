@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
-from dataclasses import replace
 
 from pydantic import TypeAdapter
 
@@ -30,15 +29,15 @@ def delivered(task: TaskRow) -> list[TaskFile]:
 def with_extras(task: TaskRow, event: ev.TaskCreated | ev.EventArrived) -> TaskRow:
     """The row, with the attachments and the metadata that came beside a prompt. A later value for a key wins."""
     if event.metadata:
-        task = replace(task, metadata=json.dumps(json.loads(task.metadata or "{}") | event.metadata))
+        task = task._replace(metadata=json.dumps(json.loads(task.metadata or "{}") | event.metadata))
     if event.attachments:
-        task = replace(task, attachments=_FILES.dump_json([*attached(task), *event.attachments]).decode())
+        task = task._replace(attachments=_FILES.dump_json([*attached(task), *event.attachments]).decode())
     return task
 
 
 def with_delivery(task: TaskRow, file: TaskFile) -> TaskRow:
     """A second copy of the same path takes the place of the first."""
-    return replace(task, files=_FILES.dump_json([*others_than(file.path, delivered(task)), file]).decode())
+    return task._replace(files=_FILES.dump_json([*others_than(file.path, delivered(task)), file]).decode())
 
 
 def others_than(path: str | None, files: Sequence[TaskFile]) -> list[TaskFile]:

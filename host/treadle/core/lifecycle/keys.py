@@ -6,8 +6,6 @@ count as having a key, by their status. `store/queue/keys.py` looks for such a t
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from treadle.core.events import Status
 from treadle.core.lifecycle.rows import TaskRow
 
@@ -37,4 +35,4 @@ def holding_statuses(task: TaskRow) -> tuple[Status, ...]:
 
 def held(task: TaskRow) -> TaskRow:
     """The row of a task that waits for its key."""
-    return replace(task, hold="key", reason="key", not_before=None)
+    return task._replace(hold="key", reason="key", not_before=None)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import json
 from dataclasses import dataclass
-from typing import Literal, cast
+from typing import Literal, NamedTuple, cast
 
 from treadle.core import events as ev
 
@@ -16,8 +16,9 @@ Hold = Literal[ev.HoldKind, "key", ""]
 Decision = Literal["approve", "deny", "expire", "withdrawn"]  # the last, when its task ended or woke first
 
 
-@dataclass(frozen=True)  # With no slots, so that the store can compare two rows cheaply by `vars`.
-class TaskRow:
+class TaskRow(NamedTuple):
+    """A tuple, since every append makes one and a dataclass of this size is several times dearer."""
+
     n: int  # rises with each new task
     id: str
     agent: str

@@ -5,7 +5,6 @@ What an event means for a task and its family is decided in `core/lifecycle`. Th
 
 from __future__ import annotations
 
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -30,7 +29,7 @@ def append(tx: Tx, before: TaskRow, *events: ev.Event, **columns: Any) -> None:
     if not events:
         return
     now = clock.now()
-    task = replace(before, **columns) if columns else before
+    task = before._replace(**columns) if columns else before
     for seq, event in enumerate(events, before.seq + 1):
         body = prefixes.stored_form(tx, task.n, event) if event.type == "task_prepared" else event.model_dump_json()
         tx.run("INSERT INTO events VALUES (?, ?, ?)", task.n, seq, body)
@@ -113,8 +112,7 @@ def _save(tx: Tx, before: TaskRow, task: TaskRow, seq: int, updated_at: float) -
     """Only the columns that changed, so that the indexes on the others are left alone."""
     changes: dict[str, object] = {"seq": seq, "updated_at": updated_at}
     if task is not before:  # Most of a step's events leave the row as it is.
-        old = vars(before)
-        changes |= {column: value for column, value in vars(task).items() if value != old[column]}
+        changes |= {column: new for column, old, new in zip(task._fields, before, task, strict=True) if new != old}
     tx.run(f"UPDATE tasks SET {' = ?, '.join(changes)} = ? WHERE n = ?", *changes.values(), task.n)
     lengths.follow(tx, before, task)
     tx.changed[task.id] = "cancelling" if task.cancelling else task.status

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import fields
 from functools import partial
 from typing import Any
 
@@ -15,7 +14,7 @@ from treadle.errors import NotFound, Unavailable
 from treadle.store.engine.database import Record, Tx
 from treadle.store.journal import prefixes
 
-_COLUMNS = [field.name for field in fields(TaskRow)]
+_COLUMNS = TaskRow._fields
 _FLAG_POSITIONS = [_COLUMNS.index(flag) for flag in ("verified", "estimated", "cancelling", "is_trial")]
 _SELECT_TASKS = f"SELECT {', '.join(_COLUMNS)} FROM tasks"
 
@@ -47,7 +46,7 @@ def _task(record: Record) -> TaskRow:
     for position in _FLAG_POSITIONS:
         if values[position] is not None:
             values[position] = bool(values[position])
-    return TaskRow(*values)
+    return TaskRow._make(values)
 
 
 def bodies(tx: Tx, task: TaskRow, after: int = 0, limit: int = 2**31) -> list[str]:
