@@ -18,7 +18,18 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 from instant_model import InstantModel
-from rig import PATIENCE_SECONDS, ROOMY, World, all_done, cpu_seconds, family, memory_mb, scratch, wait_until_idle
+from rig import (
+    PATIENCE_SECONDS,
+    ROOMY,
+    World,
+    all_done,
+    cpu_seconds,
+    family,
+    memory_mb,
+    multiply,
+    scratch,
+    wait_until_idle,
+)
 
 from support.http_stub import http_stub
 from support.model_api import ModelAPI
@@ -180,22 +191,6 @@ def median_ms(action: Callable[[], object], pause: float = 0.0) -> float:
         times.append(1000 * (time.monotonic() - began))
         time.sleep(pause)
     return statistics.median(times)
-
-
-def multiply(world: World, task_id: str, copies: int) -> None:
-    """Copies of a real task's row and approval, and of its journal less the long system prompt and tools."""
-    ((original, last),) = world.sql("SELECT n, (SELECT MAX(n) FROM tasks) FROM tasks WHERE id = ?", task_id)
-    columns = ", ".join(row[1] for row in world.sql("PRAGMA table_info(tasks)") if row[1] not in ("n", "id"))
-    counter = f"WITH RECURSIVE copy(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM copy WHERE i < {copies})"
-    fresh, new = "lower(hex(randomblob(8)))", f"tasks t WHERE t.n > {last}"
-    for statement in (
-        f"{counter} INSERT INTO tasks (id, {columns}) SELECT {fresh}, {columns} FROM copy, tasks WHERE n = {original}",
-        f"INSERT INTO events SELECT t.n, e.seq, body FROM events e, {new} AND task = {original} AND length(body) < 999",
-        f"INSERT INTO approvals (id, task_id, request, created_at) SELECT {fresh}, t.id, request, a.created_at"
-        f" FROM approvals a, {new} AND a.task_id = '{task_id}'",
-    ):
-        if copies:
-            world.sql(statement)
 
 
 if __name__ == "__main__":

@@ -71,6 +71,27 @@ def all_done(world: World, model: InstantModel, tasks: int) -> None:
     assert (statuses, model.completed) == ([("done", tasks)], tasks), (statuses, model.completed)
 
 
+def multiply(world: World, task_id: str, copies: int) -> None:
+    """Copies of a real task's rows in every table, but without its long events. So a copy can be listed, not run."""
+    if not copies:
+        return
+    ((original, last),) = world.sql("SELECT n, (SELECT MAX(n) FROM tasks) FROM tasks WHERE id = ?", task_id)
+    columns = ", ".join(row[1] for row in world.sql("PRAGMA table_info(tasks)") if row[1] not in ("n", "id"))
+    counter = f"WITH RECURSIVE copy(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM copy WHERE i < {copies})"
+    fresh, new = "lower(hex(randomblob(8)))", f"tasks t WHERE t.n > {last}"
+    for statement in (
+        f"{counter} INSERT INTO tasks (id, {columns}) SELECT {fresh}, {columns} FROM copy, tasks WHERE n = {original}",
+        f"INSERT INTO events SELECT t.n, e.seq, body FROM events e, {new} AND task = {original} AND length(body) < 999",
+        f"INSERT INTO prefix_uses SELECT t.n, digest FROM prefix_uses, {new} AND task = {original}",
+        f"INSERT INTO task_words SELECT t.n, t.id || ' ' || lower(t.prompt) FROM {new}",
+        f"INSERT INTO approvals (id, task_id, request, created_at) SELECT {fresh}, t.id, request, a.created_at"
+        f" FROM approvals a, {new} AND a.task_id = '{task_id}'",
+        "REPLACE INTO queue_lengths SELECT lane, COUNT(*) FROM tasks WHERE status = 'queued' AND hold != 'wait'"
+        " GROUP BY lane",
+    ):
+        world.sql(statement)
+
+
 class Sampler:
     """Reads a process's CPU clock at each model request.
 
