@@ -186,16 +186,22 @@ class TemporalDispatch:
 
     async def _unserved(self) -> str:
         """Say which tasks no node will take up."""
-        complaints = []
-        for payer, count in (await self._store.read(dispatch_queries.waiting_elsewhere, self._agents())).items():
-            agent, held = self._config.now.agents.get(payer), f"{count} held for agent {payer}"
-            if agent is None:
-                reason = no_such_agent(self._config.now, payer)
-                await self._store.write(dispatch_queries.explain_wait, payer, reason)
-                complaints.append(f"{held}, which this node does not know. Add it to agents.d, or cancel its tasks.")
-            elif not await self._link.is_served(name := agent.queue or "default"):
-                complaints.append(f"{held}: no node serves the queue {name}. Add it to cluster.queues on one.")
+        complaints, ours = [], self._agents()
+        for payer in await self._store.read(dispatch_queries.payers):
+            if payer not in ours and (why := await self._why_unserved(payer)):
+                count = await self._store.read(dispatch_queries.count_unfinished, payer)
+                complaints.append(f"{count} held for agent {payer}{why}")
         return " ".join(complaints)
+
+    async def _why_unserved(self, payer: str) -> str | None:
+        """The rest of a sentence about the agent, unless another node serves it."""
+        agent = self._config.now.agents.get(payer)
+        if agent is None:
+            await self._store.write(dispatch_queries.explain_wait, payer, no_such_agent(self._config.now, payer))
+            return ", which this node does not know. Add it to agents.d, or cancel its tasks."
+        if not await self._link.is_served(name := agent.queue or "default"):
+            return f": no node serves the queue {name}. Add it to cluster.queues on one."
+        return None
 
     def _agents(self, only: str | None = None) -> list[str]:
         """Those of one queue, or of all that this node serves."""

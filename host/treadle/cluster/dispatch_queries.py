@@ -14,6 +14,7 @@ from treadle.store.queue.task_queue import CANDIDATE_COLUMNS, Candidate, Claim
 
 # A sub-agent works in its parent's workspace, so `payer`, the outermost agent, decides a task's queue.
 OURS = "pinned IS NULL AND payer = ANY(?)"
+_UNFINISHED = "status IN ('queued', 'running') AND pinned IS NULL"  # as the index tasks_unfinished has it
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,11 +80,16 @@ def my_turn(tx: Tx, chore: str, every_seconds: float) -> bool:
     return tx.run(f"{sql} WHERE marks.value != excluded.value", f"cluster/{chore}", every_seconds) > 0
 
 
-def waiting_elsewhere(tx: Tx, agents: Sequence[str]) -> dict[str, int]:
-    """How many unfinished tasks each other agent has."""
-    sql = "SELECT payer, COUNT(*) AS n FROM tasks WHERE status IN ('queued', 'running') AND pinned IS NULL"
-    counts = tx.all(f"{sql} AND NOT payer = ANY(?) GROUP BY payer ORDER BY payer", list(agents))
-    return {count["payer"]: count["n"] for count in counts}
+def payers(tx: Tx) -> list[str]:
+    """The agents that have unfinished tasks, found without reading those: many may be asleep or in line."""
+    sql, found = f"SELECT payer FROM tasks WHERE {_UNFINISHED} AND payer > ? ORDER BY payer LIMIT 1", [""]
+    while row := tx.one(sql, found[-1]):
+        found.append(row["payer"])
+    return found[1:]
+
+
+def count_unfinished(tx: Tx, payer: str) -> int:
+    return int(tx.all(f"SELECT COUNT(*) AS n FROM tasks WHERE {_UNFINISHED} AND payer = ?", payer)[0]["n"])
 
 
 def explain_wait(tx: Tx, agent: str, reason: str) -> None:

@@ -25,6 +25,9 @@ MIGRATIONS = {
         INSERT INTO cluster VALUES (substr(gen_random_uuid()::text, 1, 8));
         CREATE INDEX tasks_dispatched ON tasks (payer) WHERE status = 'queued' AND dispatched = generation
     """,
+    "002_unfinished_by_payer": """
+        CREATE INDEX tasks_unfinished ON tasks (payer) WHERE status IN ('queued', 'running') AND pinned IS NULL
+    """,
 }
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import logging
-import time
 from collections.abc import Callable
 from functools import partial
 
@@ -60,9 +59,9 @@ class Runs:
         """Own the runs until cancelled, and cut them the moment that this process wakes from a long freeze."""
         async with anyio.create_task_group() as self._group:
             while True:
-                before = time.clock_gettime(time.CLOCK_BOOTTIME)  # which counts a suspended machine's sleep
+                before = clock.monotonic_with_sleep()
                 await anyio.sleep(TICK_SECONDS)
-                gap = time.clock_gettime(time.CLOCK_BOOTTIME) - before
+                gap = clock.monotonic_with_sleep() - before
                 if gap >= self._takeover_seconds and self.here:
                     self._runner.cut()
                     log.warning("this node stood still for %.0f s, so it has let go of its tasks", gap)
