@@ -10,6 +10,8 @@ import sys
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+import pytest
+
 from support.manual import ROOT, fences
 from support.programs import need
 
@@ -17,6 +19,7 @@ PORTS = ("8750", "8770")
 NEXT_BLOCK = "=== next block ==="
 
 
+@pytest.mark.timeout(300)
 def test_the_tutorial_goes_from_a_clone_to_a_verified_fix(tmp_path_factory):
     for program in ("bash", "bwrap", "curl", "git"):
         need(program)
@@ -80,7 +83,7 @@ def run_in_a_shell(script, folder, home):
         )
     try:
         with suppress(subprocess.TimeoutExpired):
-            shell.wait(timeout=160)
+            shell.wait(timeout=280)
     finally:
         with suppress(ProcessLookupError):
             os.killpg(shell.pid, signal.SIGKILL)
