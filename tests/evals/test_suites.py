@@ -96,5 +96,5 @@ async def test_a_strangers_prompt_stays_untrusted_as_a_case(world, evaluate):
 
     await evaluate((await in_process(world, "case", task["id"])).stdout)
 
-    assert world.model.requests[1].tools == world.model.requests[0].tools
+    assert world.model.requests[1].tools == [name for name in world.model.requests[0].tools if name != "ask_user"]
     assert "stub__echo" not in world.model.requests[1].tools

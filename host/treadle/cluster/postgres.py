@@ -71,8 +71,10 @@ class Postgres:
             self._begin(session)
             yield
         except BaseException:
-            with suppress(psycopg.Error):
+            try:
                 session.execute("ROLLBACK")
+            except psycopg.Error:
+                self._disconnect()  # Its state is unknown, so it is not used again.
             raise
         try:
             session.execute("COMMIT")
