@@ -50,6 +50,7 @@ CALL_HELD_BACK = (
     "Not run: the user sent a message before this call began. Read it, and make the call again only if it still fits."
 )
 CALL_AFTER_QUESTION = "Not run: it followed your question. Make the call again if it still fits."
+CALL_AFTER_SHORT_WAIT = "Not run: it followed a wait that did not last its time. Make the call again if it still fits."
 CLOSED_TO_STRANGERS = (
     "Denied: this task has had an event from outside, so it may no longer use the server {server}. "
     "Only the operator can allow that, by naming the server in the agent's `servers`."

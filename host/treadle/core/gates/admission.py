@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
+from itertools import takewhile
 
 from treadle.core import events as ev
 from treadle.core import words
@@ -12,7 +13,7 @@ from treadle.core.gates.concerns import Concern
 from treadle.core.gates.rules import Resolve, Verdict, judge, strictest
 from treadle.core.gates.validation import fault_in
 from treadle.core.lifecycle.unknown_writes import fingerprint
-from treadle.core.own_tools import ACTED_ON_BY_LOOP, ASK_USER
+from treadle.core.own_tools import ACTED_ON_BY_LOOP, ASK_USER, is_parking
 from treadle.core.policy import Policy
 from treadle.core.ports import World
 from treadle.core.state import State
@@ -25,8 +26,8 @@ Objection = ev.ToolFinished | ev.ApprovalRequested
 
 async def admit(state: State, world: World, call: Call) -> Objection | None:
     """None if the call may be sent now; else the refusal, or the question for a person."""
-    if _follows_a_question(state, call):
-        return refusal(call, words.CALL_AFTER_QUESTION, "loop")
+    if too_soon := _too_soon(state, call):
+        return refusal(call, too_soon, "loop")
     objection = None if _held_back(state, call) else await _objection(state, world, call)
     if _held_back(state, call):  # Asked again, since a message may have come while a hook ran.
         return refusal(call, words.CALL_HELD_BACK, "loop")
@@ -40,10 +41,17 @@ def _held_back(state: State, call: Call) -> bool:
     return _is_more_than_a_read(state, call)
 
 
-def _follows_a_question(state: State, call: Call) -> bool:
-    """The model chose it before it knew the answer. A second question may still be put."""
-    asked = state.parking.last_question
-    return asked in state.conversation.results and call.name != ASK_USER.name and _is_more_than_a_read(state, call)
+def _too_soon(state: State, call: Call) -> str | None:
+    """Why a write may not follow a question or a wait in the same reply. A question may always be put."""
+    if call.name == ASK_USER.name or not _is_more_than_a_read(state, call):
+        return None
+    before = takewhile(lambda earlier: earlier.id != call.id, state.conversation.calls)
+    for parking in (earlier for earlier in before if is_parking(state.tools.get(earlier.name))):
+        if parking.name == ASK_USER.name:  # The model chose the write before it knew the answer.
+            return words.CALL_AFTER_QUESTION
+        if parking.id not in state.parking.waited_in_full:  # Or whoever sends an event could bring the write forward.
+            return words.CALL_AFTER_SHORT_WAIT
+    return None
 
 
 def _is_more_than_a_read(state: State, call: Call) -> bool:

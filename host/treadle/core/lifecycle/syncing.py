@@ -20,7 +20,7 @@ def sync_is_due(state: State, before_checks: bool = False) -> bool:
     if state.syncs.as_of is None:
         return True
     messages, answers = state.syncs.as_of
-    return messages != len(state.messages.statement) or (before_checks and answers != state.commands.answers)
+    return messages != state.messages.received or (before_checks and answers != state.commands.answers)
 
 
 async def sync(journal: Journal, world: World) -> None:

@@ -74,8 +74,13 @@ def may_join(state: State) -> bool:
     if not state.thread.waiting:
         return False
     event = state.thread.waiting[0]
+    return (_is_first_after_a_pause(state) or _may_share_a_turn(state.task, event)) and _has_room(state, event)
+
+
+def _is_first_after_a_pause(state: State) -> bool:
+    """Any trigger's event may end a wait or a question. But the next request is then that trigger's to pay for."""
     has_paused = any(is_parking(state.tools.get(call.name)) for call in state.conversation.calls)
-    return (has_paused or _may_share_a_turn(state.task, event)) and _has_room(state, event)
+    return has_paused and not state.messages.unread_events
 
 
 def _may_share_a_turn(task: ev.TaskCreated, event: ev.EventArrived) -> bool:

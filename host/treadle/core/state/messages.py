@@ -13,6 +13,7 @@ OLDER_MESSAGE_BYTES = 1000
 @dataclass(slots=True)
 class Messages:
     statement: list[str] = field(default_factory=list)  # the prompt, then each later message
+    received: int = 0  # later messages and events in all, of which `statement` may no longer have every one
     unread: int = 0  # later messages that were in no request which the model has answered
     in_flight: int = 0  # how many of those the model call under way carries
     unread_events: int = 0  # the same two, for a thread's events
@@ -25,12 +26,14 @@ class Messages:
     def receive(self, message: str) -> None:
         """A later message, which outweighs any approval given before it."""
         self.statement.append(message)
+        self.received += 1
         self.unread += 1
         self.calls_decided_since = set()
 
     def receive_event(self, message: str) -> None:
         """A thread's event. Unlike a person's message, it holds back no call."""
         self.statement.append(message)
+        self.received += 1
         self.unread_events += 1
 
     def abridge(self, keep_whole: int) -> None:

@@ -70,8 +70,6 @@ def approval_requested(state: State, event: ev.ApprovalRequested) -> None:
     """The loop will see the open approval, and stop the task as `waiting`."""
     state.approvals.request(event)
     state.writes.end(event.call_id)  # A server that asks a question has done nothing yet.
-    if event.question:
-        state.parking.note_question(event.call_id)
 
 
 def approval_decided(state: State, event: ev.ApprovalDecided) -> None:

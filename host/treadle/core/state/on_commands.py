@@ -50,7 +50,7 @@ def synced(state: State, event: ev.Synced) -> None:
         _take_commits(state, event)
     elif event.conflicts and state.outcome.answer and not state.conversation.notes:
         _refuse_unresolved(state, event)
-    state.syncs.succeed(event, len(state.messages.statement), state.commands.answers)
+    state.syncs.succeed(event, state.messages.received, state.commands.answers)
 
 
 def _retry_or_fail(state: State, event: ev.Synced) -> None:

@@ -1,8 +1,8 @@
-"""The calls that park a task, `wait` and `ask_user`, from when they begin until the model has their results."""
+"""The calls of `wait`, from when each begins until the model has its result. A question is among the approvals."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from treadle.core import events as ev
@@ -31,7 +31,7 @@ class Waking:
 class Parking:
     sleep: Sleep | None = None  # the `wait` that is under way
     waking: Waking | None = None  # the end of the last one
-    last_question: str | None = None  # the id of the latest `ask_user` call that was put to a person
+    waited_in_full: set[str] = field(default_factory=set)  # the ids of the calls that nothing cut short
 
     def fall_asleep(self, held: ev.Held) -> None:
         assert held.call_id and held.seconds, "a wait without a call"
@@ -44,8 +44,6 @@ class Parking:
         passed = min(max(at - sleep.began_at, 0), sleep.seconds)
         if cause == "time" or passed == sleep.seconds:
             cause, passed = "time", sleep.seconds
+            self.waited_in_full.add(sleep.call_id)
         self.waking = Waking(sleep.call_id, cause, passed, at)
         return self.waking
-
-    def note_question(self, call_id: str) -> None:
-        self.last_question = call_id

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from treadle.core import events as ev
 from treadle.core.clip import READ_SKILL, head_and_tail
+from treadle.core.untrusted import cut_to
 from treadle.core.values import Call, Result
 
 RECENT_CALLS = 12
@@ -73,4 +74,4 @@ def call_line(call: Call, result: Result, argument_bytes: int, result_bytes: int
 
 def quoted(text: str, room: int) -> str:
     """Cut after quoting, since escapes take room too."""
-    return head_and_tail(json.dumps(text, ensure_ascii=False), room).replace("\n\n", " ")
+    return cut_to(json.dumps(text, ensure_ascii=False), room).replace("\n\n", " ")
