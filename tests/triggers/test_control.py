@@ -64,13 +64,13 @@ async def test_a_run_of_bad_endings_pauses_a_trigger_with_one_notice_until_it_is
 
     async def deliver():
         reply = await client.post("/hooks/hook", **from_github({}))
-        return (await world.outcome(reply.json()))["status"] if reply.is_success else reply.status_code
+        return (await world.outcome(reply.json()))["status"]
 
     async with triggering(world, "daemon") as client:
-        assert [await deliver() for _ in range(5)] == ["failed", "done", "failed", "failed", 503]
+        assert [await deliver() for _ in range(4)] == ["failed", "done", "failed", "failed"]
     async with triggering(world, "daemon") as client:
         [tried] = await fire(world, "hook", payload={})
-        assert (await world.outcome(tried))["status"] == "done" and await deliver() == 503
+        assert (await world.outcome(tried))["status"] == "done" and (await world.triggers.describe())[0]["paused"]
         for _ in range(2):
             await deliver_pending(world.host.config, world.places, world.host.store)
         assert not (await world.triggers.resume("hook"))["paused"]
@@ -79,6 +79,35 @@ async def test_a_run_of_bad_endings_pauses_a_trigger_with_one_notice_until_it_is
     [notice] = receiver.events()
     assert notice["type"] == "trigger.paused" and notice["text"].endswith("treadle triggers resume hook")
     assert notice["data"]["trigger"]["last_task"] == created(world)[3]["id"]
+
+
+async def test_a_paused_webhook_keeps_what_it_is_sent_and_gives_each_its_task_once_and_in_order(world):
+    world.configure("queue_limit = 3")
+    hook(world, pause_after=1, prompt="{{ payload.n }}")
+
+    async def deliver(*numbers):
+        sent = [await client.post("/hooks/hook", **from_github({"n": n}, delivery=f"d{n}")) for n in numbers]
+        return [reply.status_code for reply in sent]
+
+    async with triggering(world) as client:
+        await deliver(0)
+        await world.host.tasks.cancel(created(world)[0]["id"])
+        assert await deliver(1, 2, 1, 3, 4, 3) == [200, 200, 200, 200, 503, 200]
+    async with triggering(world) as client:
+        assert ((await world.triggers.describe())[0]["items_waiting"], prompts(world)) == (3, ["0"])
+        assert (await world.triggers.resume("hook"))["items_waiting"] == 0
+        assert await deliver(2) == [202]
+
+    assert prompts(world) == ["0", "1", "2", "3"] and all(task["untrusted"] for task in created(world))
+
+
+async def test_taking_out_pause_after_gives_what_was_kept_its_tasks(world):
+    hook(world, pause_after=1, prompt="{{ payload.n }}")
+    async with triggering(world) as client:
+        await world.host.tasks.cancel((await client.post("/hooks/hook", **from_github({"n": 0}))).json()["id"])
+        assert (await client.post("/hooks/hook", **from_github({"n": 1}))).json() == {"kept": "paused"}
+        hook(world, prompt="{{ payload.n }}")
+        await eventually(lambda: prompts(world) == ["0", "1"])
 
 
 async def test_a_paused_schedule_skips_its_runs_and_a_paused_poll_loses_no_item(world):

@@ -2,6 +2,8 @@
 
 One row both marks an id as seen and queues its item, so that no crash and no other node can lose or repeat one. Rows
 are never pruned, since a command may go on listing an item for longer than its task is kept.
+
+What a paused webhook is sent waits in the same table.
 """
 
 from __future__ import annotations
@@ -16,6 +18,7 @@ from treadle.store import cursors
 from treadle.store.engine.database import Tx
 
 IDS_A_QUERY = 500
+INSERT = "INSERT INTO poll_items (trigger_name, digest, due) VALUES (?, ?, ?)"
 DUE = "poll_items WHERE trigger_name = ? AND due IS NOT NULL"
 
 
@@ -62,10 +65,18 @@ def take(tx: Tx, trigger: str, tasks: Mapping[str, Json], skip_first: bool, erro
     skipping = skip_first and not before.has_polled
     for item_id, task in tasks.items():
         if item_id in new:
-            sql = "INSERT INTO poll_items (trigger_name, digest, due) VALUES (?, ?, ?)"
-            tx.run(sql, trigger, _digest(item_id), None if skipping else json.dumps(task))
+            tx.run(INSERT, trigger, _digest(item_id), None if skipping else json.dumps(task))
     save(tx, trigger, replace(before, overdue_at=None, has_polled=True, error=error))
     return len(new) if skipping else 0
+
+
+def keep(tx: Tx, trigger: str, delivery: str, task: Json, limit: int) -> bool:
+    """Store a webhook's delivery, unless it has been stored before. False if `limit` wait already."""
+    if unseen(tx, trigger, [delivery]):
+        if waiting(tx, trigger) >= limit:
+            return False
+        tx.run(INSERT, trigger, _digest(delivery), json.dumps(task))
+    return True
 
 
 def fail(tx: Tx, trigger: str, error: str) -> None:

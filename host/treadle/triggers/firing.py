@@ -33,7 +33,7 @@ class Paused(NotNow):
 
     def __init__(self) -> None:
         self.seconds = PAUSED_RETRY_SECONDS
-        super().__init__("This trigger is paused, so nothing was stored. Send it again once the trigger is resumed.")
+        super().__init__("This trigger is paused and can keep no more. Send it again once the trigger is resumed.")
 
 
 class Firing:

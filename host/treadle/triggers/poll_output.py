@@ -62,8 +62,8 @@ def _next_value(output: str, at: int) -> int:
 
 
 def _id_of(item: object) -> str | None:
-    """12 and "12" are the same id."""
+    """12, 12.0 and "12" are the same id."""
     given = item.get("id") if isinstance(item, dict) else None
     if isinstance(given, bool) or not isinstance(given, str | int | float):
         return None
-    return str(given) or None
+    return str(int(given) if isinstance(given, float) and given.is_integer() else given) or None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import logging
 import math
 from dataclasses import asdict, dataclass, replace
@@ -15,19 +14,19 @@ from treadle.config.triggers import Poll
 from treadle.core import clock
 from treadle.core.clip import head_and_tail, one_line
 from treadle.core.values import Json
-from treadle.errors import Busy, TreadleError
+from treadle.errors import TreadleError
 from treadle.places import Places
 from treadle.runtime.commands import run_operator, trouble
 from treadle.store import polls
 from treadle.store.engine.database import Store, Tx
 from treadle.triggers import poll_output
-from treadle.triggers.firing import Firing, NotNow
-from treadle.triggers.rendering import Rendered, Unrenderable, render
+from treadle.triggers.backlog import Backlog
+from treadle.triggers.firing import Firing
+from treadle.triggers.rendering import Unrenderable, render
 from treadle.triggers.schedules import LONGEST_SLEEP_SECONDS, next_time
 
 log = logging.getLogger(__name__)
 
-FULL_QUEUE_SECONDS = 10  # between tries
 OVERDUE_MARGIN_SECONDS = 30
 
 
@@ -75,17 +74,7 @@ class Poller:
 
     async def deliver(self, by_hand: bool = False) -> tuple[list[Json], float]:
         """Give the stored items their tasks, oldest first. Also the seconds until any that are left may go."""
-        tasks = []
-        while item := await self._store.read(polls.oldest, self._name):
-            delivery = f"item {item.digest}"
-            try:
-                if not await self._firing.delivered(self._name, delivery):
-                    rendered = Rendered(**json.loads(item.due))
-                    tasks.append(await self._firing.fire(self._name, self._poll, rendered, delivery, by_hand))
-            except Busy as refusal:
-                return tasks, refusal.seconds if isinstance(refusal, NotNow) else FULL_QUEUE_SECONDS
-            await self._store.write(polls.delivered, self._name, item)
-        return tasks, math.inf
+        return await Backlog(self._store, self._firing).deliver(self._name, self._poll, by_hand)
 
     def _take_time(self, tx: Tx, now: float) -> bool:
         """Whether this node is to poll. A new or changed schedule starts from now, as after a clock is set back."""

@@ -19,6 +19,7 @@ from treadle.service.tasks import Tasks
 from treadle.store import cursors, polls, trigger_history
 from treadle.store.engine.database import Store, Tx
 from treadle.store.journal.views import task_view, timestamp
+from treadle.triggers.backlog import Backlog
 from treadle.triggers.firing import Firing
 from treadle.triggers.webhooks import Webhooks
 
@@ -33,7 +34,8 @@ class Triggers:
         self._config, self._places, self._store = config, places, store
         self._firing, self._started = Firing(store, tasks), time.time()
         self._errors: dict[str, str] = {}  # what went wrong last, until something goes right
-        self.app = Webhooks(config, self._firing, self._errors)
+        self._backlog = Backlog(store, self._firing)
+        self.app = Webhooks(config, self._firing, self._backlog, self._errors)
 
     async def run(self) -> None:
         """Fire schedules, polls and file triggers until cancelled. A reload restarts only those that changed."""
@@ -72,8 +74,10 @@ class Triggers:
 
     async def resume(self, name: str) -> Json:
         """End its pause, if it has one. Gives the trigger."""
-        self._find(name)
+        trigger = self._find(name)
         await self._store.write(trigger_history.resume, name)
+        if isinstance(trigger, Webhook) and trigger.enabled:
+            await self._backlog.deliver(name, trigger)
         config = self._config.now
         return await self._describe(name, config, dict(file_faults(config)).get(name))
 
@@ -112,6 +116,8 @@ class Triggers:
         await self._store.write(trigger_history.count_up_to, name, trigger.pause_after)
         if not trigger.enabled:  # Switched on again, it does not make up for the time that it was off.
             await self._store.write(cursors.forget, f"{trigger.kind}/{name}")
+        elif isinstance(trigger, Webhook):
+            await self._backlog.keep_delivering(name, trigger)
         elif isinstance(trigger, Cron):
             from treadle.triggers.schedules import Schedule
 
@@ -141,13 +147,12 @@ def find_trigger(config: Config, places: Places, name: str) -> Trigger:
 def _stored_facts(tx: Tx, name: str, trigger: Trigger | None) -> Json:
     """The part of a trigger's description that is the same on every node."""
     last_task, pause = cursors.last_task(tx, name), trigger_history.pause(tx, name)
-    is_poll = isinstance(trigger, Poll)
     return {
         "last_run": last_task and {key: task_view(last_task)[key] for key in ("id", "status", "created_at")},
         "paused": pause is not None,
         "pause": pause and {"since": timestamp(pause.paused_at), "after": pause.in_a_row, "last_task": pause.last_task},
-        "items_waiting": polls.waiting(tx, name) if is_poll else None,
-        "error": polls.record(tx, name).error if is_poll else None,
+        "items_waiting": polls.waiting(tx, name) if isinstance(trigger, Poll | Webhook) else None,
+        "error": polls.record(tx, name).error if isinstance(trigger, Poll) else None,
     }
 
 

@@ -7,6 +7,9 @@ import logging
 import time
 from collections import defaultdict
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from enum import Enum
 from weakref import WeakValueDictionary
 
 import anyio
@@ -20,9 +23,10 @@ from treadle.config.triggers import Webhook
 from treadle.core.values import Json
 from treadle.errors import Busy, TreadleError
 from treadle.triggers import senders
+from treadle.triggers.backlog import Backlog
 from treadle.triggers.firing import Firing, NotNow, Paused
 from treadle.triggers.probes import answer_to_probe
-from treadle.triggers.rendering import Unrenderable
+from treadle.triggers.rendering import Rendered, Unrenderable
 from treadle.triggers.unpacking import SMALL_BYTES, Unpacked, unpack
 
 log = logging.getLogger(__name__)
@@ -37,6 +41,13 @@ QUIET_SECONDS = 10  # between lines in the log about one trigger and status
 SENDER_SEES = ("id", "status", "agent", "trigger", "created_at")
 
 
+class NoTask(Enum):
+    """Why a delivery that was taken has no task. The value is the answer to its sender."""
+
+    FILTERED = ("ignored", "filter")
+    KEPT = ("kept", "paused")
+
+
 class Refused(Exception):
     def __init__(self, status: int, message: str, headers: Mapping[str, str] | None = None, cause: str = "") -> None:
         self.status, self.message, self.headers = status, message, dict(headers or {})
@@ -44,8 +55,8 @@ class Refused(Exception):
 
 
 class Webhooks:
-    def __init__(self, config: LiveConfig, firing: Firing, errors: dict[str, str]) -> None:
-        self._config, self._firing, self._errors = config, firing, errors
+    def __init__(self, config: LiveConfig, firing: Firing, backlog: Backlog, errors: dict[str, str]) -> None:
+        self._config, self._firing, self._backlog, self._errors = config, firing, backlog, errors
         self._held_bytes = 0
         self._arriving: WeakValueDictionary[tuple[str, str], anyio.Lock] = WeakValueDictionary()
         self._turns: dict[tuple[str, bool], anyio.Semaphore] = defaultdict(lambda: anyio.Semaphore(UNPACKED_AT_ONCE))
@@ -119,11 +130,11 @@ class Webhooks:
             raise Refused(429, str(error), {"Retry-After": str(seconds)}) from None
         except TreadleError as error:
             raise Refused(503, "Nothing was stored. Try again later.", {"Retry-After": "5"}, str(error)) from None
-        if not task:
-            return _reply(delivery, {"ignored": "filter"}, 200)
+        if isinstance(task, NoTask):
+            return _reply(delivery, dict([task.value]), 200)
         return _reply(delivery, {key: task[key] for key in SENDER_SEES}, delivery.status)
 
-    async def _task(self, name: str, hook: Webhook, unpacked: Unpacked) -> Json | None:
+    async def _task(self, name: str, hook: Webhook, unpacked: Unpacked) -> Json | NoTask:
         delivery = unpacked.delivery
         # A repeat waits for its twin, so that it takes no turn of the rate. The store is what keeps the task single.
         lock = self._arriving.setdefault((name, delivery.id), anyio.Lock()) if delivery.id else anyio.Lock()
@@ -133,10 +144,20 @@ class Webhooks:
             if unpacked.fault:
                 raise unpacked.fault
             if not unpacked.rendered:
-                return None
-            task = await self._firing.fire(name, hook, unpacked.rendered, delivery.id)
+                return NoTask.FILTERED
+            task = await self._fire_or_keep(name, hook, unpacked.rendered, delivery.id)
             self._errors.pop(name, None)
             return task
+
+    async def _fire_or_keep(self, name: str, hook: Webhook, rendered: Rendered, delivery: str | None) -> Json | NoTask:
+        """A pause lasts until a person ends it, by when no sender is still trying. GitHub never tries again at all."""
+        if not await self._backlog.comes_first(name, hook):
+            with suppress(Paused):
+                return await self._firing.fire(name, hook, rendered, delivery)
+        redacted = replace(rendered, prompt=self._config.redact(rendered.prompt))
+        if not await self._backlog.keep(name, redacted, delivery, self._config.now.settings.queue_limit):
+            raise Paused
+        return NoTask.KEPT
 
     def _note(self, name: str, refusal: Refused) -> None:
         if refusal.status in (422, 429) or refusal.cause != refusal.message:  # Only a real sender gets this far.
