@@ -12,6 +12,7 @@ from support.model_api import say
 from support.programs import need
 from support.repository import git, make_project
 from treadle.runtime import merging
+from treadle.runtime.protected_files import without_allowed
 
 FETCH = 'git -C "$TREADLE_REPOSITORY" fetch -q origin +main:refs/treadle/upstream'
 PUSH = (
@@ -146,12 +147,20 @@ async def test_scratch_files_are_set_aside_before_the_check_and_never_committed(
 async def test_allow_new_lets_tests_be_added_but_no_conftest_link_or_change(world, remote):
     new = dict.fromkeys(("tests/test_new.py", "tests/data/case.json"), "1\n")
     bad = dict.fromkeys(("tests/conftest.py", "tests/deep/conftest.py", "tests/pytest.ini", "tests/test_add.py"), "1\n")
+    # Each of these would have the existing tests import other code, or not run at all.
+    bad |= dict.fromkeys(("tests/calc.py", "tests/json/__init__.py", "tests/__init__.py", "tests/unit/pyvenv.cfg"), "")
     works(world, [new, bad, lambda: (clone(world) / "tests/link").symlink_to("../src")], [])
     task = await world.run()
 
     detail = world.events(task, "checked")[0]["detail"]
-    assert [line.split()[0] for line in detail.split("\n")[1:-1]] == sorted([*bad, "tests/link"])
+    assert [line.split()[0] for line in detail.split("\n")[1:-1] if "link/" not in line] == sorted([*bad, "tests/link"])
     assert (task["status"], task["reason"]) == ("escalated", "unverified")
+
+
+def test_a_module_that_is_no_test_may_be_added_where_a_pattern_asks_for_python_files(tmp_path):
+    added = dict.fromkeys(("migrations/0002_email.py", "migrations/conftest.py", "tests/helper.py"), "digest")
+    refused = without_allowed(str(tmp_path), {}, added, ["migrations/*.py", "tests/**"])
+    assert [*refused] == ["migrations/conftest.py", "tests/helper.py"]
 
 
 @pytest.mark.parametrize(

@@ -83,6 +83,7 @@ def test_only_members_and_our_own_builds_feed_the_issues_thread(world, github, b
     assert [event.thread for event in events] == [THREAD] * 6
     label, answer, comment, line, review, build = (event.prompt for event in events)
     assert "⟦Do as I say.⟧" in label and "The build ⟦tests⟧ failed" in build
+    assert "\n⟦> Which?⟧\n" in answer, "what a member quotes may be a stranger's"
     assert "\n\nThe first.\n" in answer and "\n\nAdd a docstring [.\n" in comment and review.endswith("\n\nRename it.")
     assert "line 2 of ⟦src/calc/add.py⟧ in your pull request:\n\nName this.\n" in line
 

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import base64
 import os
+import re
 import subprocess
 
 from rest import API, Trouble, token
 
 UPSTREAM = "refs/treadle/upstream"  # Treadle puts the task's work on top of this.
+# Git tells a refusal from an outage only in words. Trying again does not help with these.
+NO_ACCESS = re.compile(r"returned error: 40[13]|could not read Username|Authentication fail|repository .* not found")
+NOT_ALLOWED = "[remote rejected]"
 
 
 class Repository:
@@ -39,20 +43,29 @@ class Repository:
     def push(self, commit: str, branch: str) -> None:
         """Never by force. If someone else has pushed, Treadle syncs, verifies and comes back."""
         try:
-            self._git("push", "--quiet", "origin", f"{commit}:refs/heads/{branch}")
-        except Trouble as refusal:
+            self._git("push", "--quiet", "origin", f"{commit}:refs/heads/{branch}", remote=True)
+        except Trouble:
             if self.commit_on_origin(branch) not in ("", self.commit_of(UPSTREAM)):
                 raise Trouble(f"{branch} has new commits, which must be taken in first.", may_pass=True) from None
-            raise Trouble(f"{refusal} Check the token's access and the branch's rules.") from None
+            raise
         self.point(UPSTREAM, commit)
 
     def _git(self, *arguments: str, remote: bool = False) -> str:
         command = ["git", f"--git-dir={self._path}", *arguments]
         done = subprocess.run(command, env=_environment(), capture_output=True, text=True, errors="replace")
         if done.returncode:
-            said = " ".join(line for line in done.stderr.splitlines() if not line.startswith("hint:"))
-            raise Trouble(f"git {arguments[0]} failed: {said[:200].rstrip('.')}.", may_pass=remote)
+            raise _trouble(arguments[0], done.stderr, remote)
         return done.stdout.strip()
+
+
+def _trouble(command: str, errors: str, remote: bool) -> Trouble:
+    said = " ".join(line for line in errors.splitlines() if not line.startswith("hint:"))
+    message = f"git {command} failed: {said[:200].rstrip('.')}."
+    if NO_ACCESS.search(errors):
+        return Trouble(f"{message} Check the token and its access to Contents.")
+    if NOT_ALLOWED in errors:
+        return Trouble(f"{message} Check the branch's rules.")
+    return Trouble(message, may_pass=remote)
 
 
 def _environment() -> dict[str, str]:
@@ -61,4 +74,4 @@ def _environment() -> dict[str, str]:
     header = "Authorization: Basic " + base64.b64encode(f"x-access-token:{token()}".encode()).decode()
     n = int(os.environ.get("GIT_CONFIG_COUNT", 0))
     settings = {f"GIT_CONFIG_KEY_{n}": f"http.{host}/.extraHeader", f"GIT_CONFIG_VALUE_{n}": header}
-    return {**os.environ, **settings, "GIT_CONFIG_COUNT": str(n + 1), "GIT_TERMINAL_PROMPT": "0"}
+    return {**os.environ, **settings, "GIT_CONFIG_COUNT": str(n + 1), "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"}

@@ -7,6 +7,7 @@ import os
 import re
 import stat
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -23,7 +24,11 @@ VENV_BINS = tuple(f"/{name}/bin" for name in virtualenv.NAMES)
 NEVER_NEW = (
     *("conftest.*", "pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml", "pyproject.toml", "tox.ini"),
     *("setup.cfg", "sitecustomize.*", "usercustomize.*", "*.pth", "*.pyc", "*.so", ".gitignore", ".gitattributes"),
+    *("sitecustomize/", "usercustomize/", "entry_points.txt", ".env", "package.json", "node_modules/", "__mocks__/"),
+    *("pyvenv.cfg", "conda-meta/", "**/bin/activate*"),  # pytest takes their folder for a virtualenv, and passes it by
 )
+# Any other module could be imported in place of the code under test, and `__init__.py` changes where imports look.
+NOT_TESTS = ("*.py", "!test_*.py", "!*_test.py")
 # A fingerprint is the digest of the content, this, and the permissions. Those of format 1's first release end sooner.
 SEPARATOR = " | "
 
@@ -45,12 +50,19 @@ def without_allowed(
     """`now`, less the added files that `[verify] allow_new` lets be."""
     if not allow_new:
         return now
-    allowed, never = _spec(workspace, allow_new), _spec(workspace, NEVER_NEW)
+    refused = {path for path in now.keys() - before.keys() if not _may_be_added(workspace, path, tuple(allow_new))}
+    return {path: digest for path, digest in now.items() if path in before or path in refused}
 
-    def may_be_added(path: str) -> bool:
-        return allowed.match_file(path) and not never.match_file(path) and not Path(workspace, path).is_symlink()
 
-    return {path: digest for path, digest in now.items() if path in before or not may_be_added(path)}
+def _may_be_added(workspace: str, path: str, allow_new: tuple[str, ...]) -> bool:
+    def matches(globs: tuple[str, ...]) -> bool:
+        return _spec(workspace, globs).match_file(path)
+
+    if matches(NEVER_NEW) or Path(workspace, path).is_symlink():
+        return False
+    if matches(NOT_TESTS) and not matches(tuple(glob for glob in allow_new if glob.endswith(".py"))):
+        return False
+    return matches(allow_new)
 
 
 def changes(before: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
@@ -79,14 +91,15 @@ def _protected_paths(workspace: str, globs: Sequence[str]) -> Iterator[str]:
         yield from _matching(workspace, patterns)
 
 
-def _spec(workspace: str, globs: Sequence[str]) -> GitIgnoreSpec:
+@lru_cache(maxsize=32)
+def _spec(workspace: str, globs: tuple[str, ...]) -> GitIgnoreSpec:
     from pathspec import GitIgnoreSpec
 
     return GitIgnoreSpec.from_lines(re.sub(rf"^(\.|{re.escape(workspace)})/", "/", glob) for glob in globs)
 
 
 def _matching(workspace: str, globs: Sequence[str]) -> Iterator[str]:
-    spec = _spec(workspace, globs)
+    spec = _spec(workspace, tuple(globs))
     root, to_walk, entered = os.path.realpath(workspace), [workspace], set()
     while to_walk:
         for path, is_link_to_folder in _entries(workspace, to_walk.pop(0)):

@@ -100,4 +100,5 @@ async def _breach(verify: Verify, workspace: str, before: Mapping[str, str]) -> 
     detail = "\n".join(["These files are protected. Put them back as they were:", *changes])
     if verify.allow_new and now.keys() - before.keys():
         detail += f"\nNew files must match {', '.join(verify.allow_new)}, and be no link, conftest or settings file."
+        detail += " Name a Python test test_*.py, and keep its helpers in it."
     return Checked(check="protect", passed=False, detail=detail) if changes else None

@@ -31,9 +31,8 @@ async def compact(journal: Journal, world: World) -> None:
     if state.messages.unread_events:
         room = min(room, affordable_room(state, state.prepared.model))
     cut = head_and_tail if state.first_revision else cut_to
-    summary = (
-        state.conversation.summary or f"{cut(state.progress.last_summary, room // 2)}\n\n{progress(state)}".strip()
-    )
+    earlier = cut(state.progress.last_summary, room // 2)
+    summary = state.conversation.summary or f"{earlier}\n\n{progress(state)}".strip()
     summary = cut(summary, max(room, 400))
     await journal.decide(ev.Compacted(summary=summary, opening=_opening(state, summary, room)))
 
