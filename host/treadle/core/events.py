@@ -432,6 +432,7 @@ class Resumed(Happened):
     message: str | None = None
     budget: Budget | None = None
     run_again: bool = False  # the `setup` or `finish` whose outcome is unknown
+    for_parents_event: bool = False  # no person's word: a sub-agent is woken because a thread's event waits for it
 
 
 class EventArrived(Happened):

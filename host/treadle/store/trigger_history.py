@@ -26,8 +26,10 @@ class Streak:
     announced: bool = False  # the pause's notices are in the outbox
 
 
-def note_end(tx: Tx, trigger: str, task: TaskRow) -> None:
-    """One of the trigger's tasks has just ended."""
+def note_end(tx: Tx, task: TaskRow) -> None:
+    """A task has just ended. That counts for the trigger whose turn it was, unless it is a sub-agent."""
+    if task.parent or not (trigger := task.turn_trigger):
+        return
     if (before := streak(tx, trigger)) and not before.paused_at:
         in_a_row = 0 if task.status == "done" else before.in_a_row + 1
         paused_at = clock.now() if in_a_row >= before.pause_after else None

@@ -59,7 +59,13 @@ def wake(task: TaskRow, read_state: ReadState) -> list[ev.Event]:
 
 def hurry() -> ev.Resumed:
     """Wakes a sub-agent that sleeps or asks, which would hold up its parent's event. It is not shown that event."""
-    return ev.Resumed(message=words.EVENT_FOR_PARENT)
+    return ev.Resumed(message=words.EVENT_FOR_PARENT, for_parents_event=True)
+
+
+def is_yet_to_be_hurried(read_state: ReadState) -> bool:
+    """A sub-agent that parks again after it was told has chosen to. Waking it each time would only spend its budget."""
+    state = read_state()
+    return isinstance(state, State) and not state.thread.hurried
 
 
 def take(state: State) -> ev.EventTaken:

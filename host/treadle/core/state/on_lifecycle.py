@@ -83,6 +83,8 @@ def resumed(state: State, event: ev.Resumed) -> None:
         tell_of_stopped_jobs(state)
         state.messages.receive(event.message)
         state.conversation.add_note(event.message)
+    if event.for_parents_event:
+        state.thread.note_hurry()
     if event.run_again and state.commands.in_doubt:
         state.outcome.forget_checks()  # A second `finish` needs the verifier's word afresh.
     state.commands.resolve_doubt(event.run_again)

@@ -15,6 +15,7 @@ class Thread:
     waiting: deque[ev.EventArrived] = field(default_factory=deque)  # stored, and not yet in the conversation
     between_turns: bool = False  # it was woken, and has yet to take the event that woke it
     turns: int = 1
+    hurried: bool = False  # a sub-agent has been told that an event waits for its report
 
     def receive(self, event: ev.EventArrived) -> None:
         self.waiting.append(event)
@@ -23,6 +24,9 @@ class Thread:
         assert self.waiting, "woken by no event"
         self.between_turns = True
         self.turns += 1
+
+    def note_hurry(self) -> None:
+        self.hurried = True
 
     def take(self) -> ev.EventArrived:
         """The oldest event leaves the line."""

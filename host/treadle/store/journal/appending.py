@@ -17,7 +17,7 @@ from treadle.core.state import State
 from treadle.store import files, memory, outbox, search, trigger_history
 from treadle.store.budget import ledger
 from treadle.store.engine.database import Tx
-from treadle.store.journal import prefixes
+from treadle.store.journal import prefixes, questions
 from treadle.store.journal.reading import children, state_or_damage, task_row
 from treadle.store.queue import keys, lengths
 
@@ -40,8 +40,10 @@ def append(tx: Tx, before: TaskRow, *events: ev.Event, **columns: Any) -> None:
     if task.status == "queued":
         task = keys.in_turn(tx, before, task)
     _save(tx, before, task, seq=before.seq + len(events), updated_at=now)
+    if task.parent and isinstance(events[-1], ev.Held | ev.Stopped) and _hurry_if_it_holds_up_an_event(tx, task.id):
+        return
     if isinstance(events[-1], ev.Stopped):
-        _follow_stop(tx, task_row(tx, task.id), events[-1])
+        _follow_stop(tx, task_row(tx, task.id), events[-1], had_ended=before.has_ended)
 
 
 def create(tx: Tx, task: ev.TaskCreated, pinned: str | None, parents_key: str | None = None) -> None:
@@ -88,6 +90,24 @@ def wake_thread(tx: Tx, task: TaskRow) -> None:
     append(tx, task, *threads.wake(task, partial(state_or_damage, tx, task)))
 
 
+def hurry(tx: Tx, child: TaskRow) -> bool:
+    """Wake a sub-agent to report, if it sleeps or asks."""
+    withdrawals = questions.withdraw_open(tx, child)
+    if parked := bool(withdrawals) or child.hold == "wait":
+        append(tx, child, *withdrawals, threads.hurry())
+    return parked
+
+
+def _hurry_if_it_holds_up_an_event(tx: Tx, child_id: str) -> bool:
+    """For one that was still at work when the event came, and has parked since."""
+    root = child = task_row(tx, child_id)
+    while root.parent:
+        root = task_row(tx, root.parent)
+    if not (root.events_waiting and threads.is_yet_to_be_hurried(partial(state_or_damage, tx, child))):
+        return False
+    return hurry(tx, child)
+
+
 def _update_other_tables(tx: Tx, task: TaskRow, event: ev.Event) -> None:
     match event.type:
         case "model_called":
@@ -118,13 +138,13 @@ def _save(tx: Tx, before: TaskRow, task: TaskRow, seq: int, updated_at: float) -
     tx.changed[task.id] = "cancelling" if task.cancelling else task.status
 
 
-def _follow_stop(tx: Tx, task: TaskRow, stopped: ev.Stopped) -> None:
+def _follow_stop(tx: Tx, task: TaskRow, stopped: ev.Stopped, had_ended: bool) -> None:
     """Pass a stop on to all that it bears on: the operator, open approvals, the family, and the next with its key."""
     outbox.post(tx, tx.notices(task))
     if task.has_ended:
         tx.run("UPDATE approvals SET decision = 'withdrawn' WHERE task_id = ? AND decision IS NULL", task.id)
-    if task.has_ended and task.turn_trigger and not task.parent:
-        trigger_history.note_end(tx, task.turn_trigger, task)
+    if task.has_ended and not had_ended:  # To cancel one that has ended, as to close its thread, is no new ending.
+        trigger_history.note_end(tx, task)
     if task.has_ended and task.parent:
         _tell_parent(tx, task_row(tx, task.parent), task, stopped)
     if control.cancels_its_children(task):

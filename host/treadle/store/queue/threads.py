@@ -10,7 +10,7 @@ from treadle.core.lifecycle.rows import TaskRow
 from treadle.errors import Busy, Conflict
 from treadle.store.engine.database import Tx
 from treadle.store.journal import questions
-from treadle.store.journal.appending import append, wake_thread
+from treadle.store.journal.appending import append, hurry, wake_thread
 from treadle.store.journal.reading import children, state_or_damage, task_row, tasks_where
 from treadle.store.queue import event_options
 
@@ -39,16 +39,13 @@ def add_event(tx: Tx, task: TaskRow, drafted: ev.TaskCreated, limit: int) -> Non
         )
     append(tx, task, *questions.withdraw_open(tx, task), threads.arrival(drafted))
     wake_thread(tx, task_row(tx, task.id))
-    if task.hold == "delegate":
+    if not task.has_ended:
         _wake_sub_agents(tx, task)
 
 
 def _wake_sub_agents(tx: Tx, parent: TaskRow) -> None:
     for child in children(tx, parent):
-        withdrawals = questions.withdraw_open(tx, child)
-        if withdrawals or child.hold == "wait":
-            append(tx, child, *withdrawals, threads.hurry())
-        elif child.hold == "delegate":
+        if not (child.has_ended or hurry(tx, child)):
             _wake_sub_agents(tx, child)
 
 
