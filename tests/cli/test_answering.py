@@ -1,4 +1,4 @@
-"""Answering an agent's question: in place, and with `treadle answer`."""
+"""Answering an agent's question: in place, and with `treadle answer`. And editing its notes."""
 
 from support.model_api import say, use
 from support.terminal import Terminal
@@ -26,6 +26,28 @@ def test_chat_asks_in_place_and_a_number_picks_a_choice(world):
 
     assert terminal.exit_code() == 0
     assert answers(world) == ["us", "2"] and "\x1b[2J" not in terminal.screen
+
+
+def test_run_asks_in_place_and_prints_the_result(world):
+    world.configure("servers = []")
+    world.model.will(ask("Region?", "eu", "us"), say("Deployed."))
+    terminal = Terminal(world, "run", "Deploy")
+
+    terminal.answer("own words): ", "3, the café's\n")
+
+    assert terminal.exit_code() == 0 and "Deployed." in terminal.screen
+    assert answers(world) == ["3, the café's"]
+
+
+def test_a_note_opens_in_the_editor_and_is_kept_as_that_saves_it(world, cli):
+    cli("memory", "edit", "flaky tests", "Upload.")
+    adds_a_line = r"""printf '\357\273\277%s\r\nAnd é.\r\n' "$(cat "$1")" > "$1" """  # with a BOM and CRLF
+    editor = world.write("editor", f"#!/bin/sh\n{adds_a_line}\n", executable=True)
+    world.env["EDITOR"] = str(editor)
+
+    assert Terminal(world, "memory", "edit", "flaky  tests").exit_code() == 0
+
+    assert [note["text"] for note in cli.json("memory")] == ["Upload.\nAnd é."]
 
 
 def test_off_a_terminal_run_parks_and_says_how_to_answer(world, cli):

@@ -178,6 +178,20 @@ async def test_another_model_is_shown_the_same_in_a_replay(world):
     assert (done.exit_code, world.model.requests[1].body["messages"]) == (0, world.model.requests[0].body["messages"])
 
 
+async def test_and_what_a_later_event_or_sync_brought(world):
+    world.configure("servers = []\nsync = 'test -e pushed && echo The build failed.; true'")
+    async with world.running() as host:
+        await world.outcome(await host.tasks.submit(NewTask(prompt="Begin.", thread="t")))
+        (world.workspace / "pushed").touch()
+        later = NewTask(prompt="Look.", thread="t", attachments=attached({"shot.png": picture()}))
+        task = await world.outcome(await host.tasks.submit(later))
+
+    done = await in_process(world, "replay", task["id"], "--model", "mock:m")
+
+    assert (done.exit_code, len(world.model.requests)) == (0, 4)
+    assert all(words in sent(world.model.requests[3]) for words in (PICTURE, "Look.", "The build failed."))
+
+
 async def test_any_name_becomes_one_plain_part_of_a_path(world):
     names = {
         "..\\..\\up.txt": ".._.._up.txt",

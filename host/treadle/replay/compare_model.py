@@ -55,7 +55,7 @@ async def compare_with_model(
     await services.store.write(task_queue.submit, created, None, 0, owner_id)
     task, obstacle = await see_through(tasks, created.id)
     while task["status"] == "done" and script.due and not script.over:
-        await services.store.write(_follow_up, created.id, _take_due_messages(script), owner_id)
+        await services.store.write(_follow_up, created.id, _take_due(script), owner_id)
         task, obstacle = await see_through(tasks, created.id)
     if not script.over:
         raise _stopped_early(model, task, obstacle, script.steps)
@@ -113,8 +113,8 @@ class ScriptedWorld(RealWorld):
         return []
 
     async def call(self, tool: ToolSpec, call: Call, answer: Answer | None) -> Outcome:
-        if self._script.due:
-            await self._journal.record(ev.Resumed(message=_take_due_messages(self._script)))
+        for event in _take_due(self._script):
+            await self._journal.record(event)
         return self._script.results[call.id].model_copy(update={"delivered": None})  # The recorded task has the file.
 
 
@@ -140,11 +140,17 @@ def _task(config: Config, recording: Recording, script: Script, model: str, usd:
     )
 
 
-def _follow_up(tx: Tx, task_id: str, message: str, owner: str) -> None:
+def _follow_up(tx: Tx, task_id: str, events: list[ev.Event], owner: str) -> None:
     """Not by `resume`, which refuses a replay's task: in any other process it would get real tools."""
-    append(tx, task_row(tx, task_id), ev.Resumed(message=message), pinned=owner)
+    append(tx, task_row(tx, task_id), *events, pinned=owner)
+
+
+def _take_due(script: Script) -> list[ev.Event]:
+    """What the model is to be told next: the words as one message, and then any attachments."""
+    shown = [each.model_copy(update={"at": clock.now()}) for each in script.due if not isinstance(each, str)]
+    return [ev.Resumed(message=_take_due_messages(script) or None), *shown] if script.due else []
 
 
 def _take_due_messages(script: Script) -> str:
-    message, script.due = "\n\n".join(script.due), []
+    message, script.due = "\n\n".join(each for each in script.due if isinstance(each, str)), []
     return message

@@ -14,12 +14,14 @@ from treadle.core.values import Call, Result
 from treadle.replay.divergence import Divergence, told
 from treadle.replay.transcript import Recording
 
+Heard = str | ev.AttachmentsShown
+
 
 @dataclass
 class Turn:
     step: int
     seq: int
-    heard: list[str]  # from a person or the verifier, since the turn before
+    heard: list[Heard]  # from a person, a thread, `sync` or the verifier, since the turn before
     text: str
     calls: list[Call]  # that the new model has yet to make
 
@@ -79,18 +81,20 @@ def _turns(recording: Recording) -> tuple[deque[Turn], dict[str, Result]]:
     state = fold([recording.task])
     turns: deque[Turn] = deque()
     results: dict[str, Result] = {}
-    said: list[str] = []
-    heard: list[str] = []
+    said: list[Heard] = []
+    heard: list[Heard] = []
     step = 0
     for entry in recording.entries[1:]:
-        asking = state.model_calls.in_flight
+        asking, notes = state.model_calls.in_flight, len(state.conversation.notes)
         apply(state, entry.event)
         results |= state.conversation.results
         match entry.event:
             case ev.Resumed(message=str()) | ev.EventTaken() | ev.Checked(passed=False):
                 said += state.conversation.notes[-1:]
-            case ev.AttachmentsShown(text=text) if step:  # Later ones are told in words, as a message is.
-                said.append(text)
+            case ev.Synced():
+                said += state.conversation.notes[notes:]
+            case ev.AttachmentsShown() as shown if step:
+                said.append(shown)
             case ev.ModelCalled(purpose="step"):
                 heard, said = heard + said, []
             case ev.ModelReplied(reply=reply):
