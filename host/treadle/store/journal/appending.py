@@ -40,10 +40,16 @@ def append(tx: Tx, before: TaskRow, *events: ev.Event, **columns: Any) -> None:
     if task.status == "queued":
         task = keys.in_turn(tx, before, task)
     _save(tx, before, task, seq=before.seq + len(events), updated_at=now)
-    if task.parent and isinstance(events[-1], ev.Held | ev.Stopped) and _hurry_if_it_holds_up_an_event(tx, task.id):
+    if isinstance(events[-1], ev.Held | ev.Stopped):
+        _follow_run(tx, before, events[-1])
+
+
+def _follow_run(tx: Tx, before: TaskRow, last: ev.Held | ev.Stopped) -> None:
+    """A sub-agent that is hurried on at once has not stopped for anyone to hear of."""
+    if before.parent and _hurry_if_it_holds_up_an_event(tx, before.id):
         return
-    if isinstance(events[-1], ev.Stopped):
-        _follow_stop(tx, task_row(tx, task.id), events[-1], had_ended=before.has_ended)
+    if isinstance(last, ev.Stopped):
+        _follow_stop(tx, task_row(tx, before.id), last, had_ended=before.has_ended)
 
 
 def create(tx: Tx, task: ev.TaskCreated, pinned: str | None, parents_key: str | None = None) -> None:
