@@ -121,7 +121,8 @@ def _entry(fields: Json, seq: int, where: str) -> Entry:
 
 def _follows(state: State, event: ev.Event) -> bool:
     """Folds the event in, if a journal could hold it here."""
-    if state.status != "running" and not isinstance(event, (*ev.OUTSIDE, ev.Stopped, ev.ModelFailed)):
+    between_runs = (*ev.OUTSIDE, ev.Stopped, ev.ModelFailed, ev.AttachmentsShown)  # the last, under `replay --model`
+    if state.status != "running" and not isinstance(event, between_runs):
         return False
     try:
         apply(state, event)

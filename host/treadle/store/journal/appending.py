@@ -98,6 +98,8 @@ def wake_thread(tx: Tx, task: TaskRow) -> None:
 
 def hurry(tx: Tx, child: TaskRow) -> bool:
     """Wake a sub-agent to report, if it sleeps or asks."""
+    if child.has_ended:
+        return False
     withdrawals = questions.withdraw_open(tx, child)
     if parked := bool(withdrawals) or child.hold == "wait":
         append(tx, child, *withdrawals, threads.hurry())
