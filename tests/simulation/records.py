@@ -233,6 +233,7 @@ class Records:
         return self._clock.true - self.idle_seconds
 
     def add(self, record):
+        self._clock.advance(1e-8)  # So that what follows within one turn of the loop also follows in time.
         record.at = self._clock.true
         self._by_kind[type(record)].append(record)
         self._story.append((record.at, record))
