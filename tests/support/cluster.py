@@ -257,7 +257,6 @@ class Node(World):
         self.cluster, self.name, self.queues, self.daemon = cluster, name, queues, None
         self.hooks_port = free_port()
         super().__init__(cluster.root / name)
-        self.model.__exit__()  # The cluster's takes its place.
         self.model, self.workspace = cluster.model, cluster.workspace
         self.configure()
         self.stub()

@@ -58,7 +58,7 @@ class World:
             "TREADLE_SOCKET": str(self._short / "s"),
         }
         self.places = Places.find(environ=self.env)
-        self.model = ModelAPI().__enter__()
+        self.model = self._own_model = ModelAPI().__enter__()  # A node uses its cluster's instead.
         self.host = None
         self.processes = []
         self._wrote_rows = False
@@ -77,7 +77,7 @@ class World:
             process.kill()
             process.wait()
         self.api.close()
-        self.model.__exit__()
+        self._own_model.__exit__()
         shutil.rmtree(self._short)
 
     def configure(self, toml="", *, api="anthropic", window=200_000, provider=""):
@@ -219,10 +219,11 @@ class World:
 
 
 def until(condition, seconds=PATIENCE):
-    deadline = time.monotonic() + seconds
+    began = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.02)
+        waited = time.monotonic() - began
+        assert waited < seconds, "waited in vain"
+        time.sleep(0.02 if waited < 1 else 0.1)  # Asking often would take the CPU from what is waited for.
     return value
 
 
