@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import pytest
 
@@ -12,6 +13,24 @@ for name in list(os.environ):
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", NO_GCE_CHECK="true")
 os.environ.update(dict.fromkeys(["AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG"], os.devnull))
 os.environ["CLOUDSDK_CONFIG"] = os.devnull
+
+LONG_FOLDERS = [Path(__file__).parent / name for name in ("cluster", "web")]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all", action="store_true", help="also run the long tests: the cluster, the browser and fuzzing")
+
+
+def pytest_collection_modifyitems(config, items):
+    """The long tests run with --all, or when their folder or file is named."""
+    if config.getoption("--all") or config.args_source != pytest.Config.ArgsSource.TESTPATHS:
+        return
+    config.hook.pytest_deselected(items=[item for item in items if is_long(item)])
+    items[:] = [item for item in items if not is_long(item)]
+
+
+def is_long(item):
+    return item.path.parent in LONG_FOLDERS or item.get_closest_marker("long")
 
 
 @pytest.fixture(scope="session")

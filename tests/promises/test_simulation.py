@@ -49,6 +49,7 @@ def of_threads():
     return [simulate(seed, threads=True) for seed in range(THREAD_SEEDS)]
 
 
+@pytest.mark.long
 @pytest.mark.timeout(600)
 def test_no_seed_breaks_a_promise(outcomes):
     failing = {
@@ -64,6 +65,7 @@ def test_no_seed_of_threads_breaks_a_promise(of_threads):
     assert all(outcome.totals["events"] == 25 and outcome.totals["crashes"] for outcome in of_threads)
 
 
+@pytest.mark.long
 @pytest.mark.timeout(600)
 def test_the_seeds_reach_every_kind_of_situation(outcomes, of_threads):
     wanted = {name.strip() for line in SITUATIONS.strip().splitlines() for name in line.split("|")}
@@ -73,6 +75,7 @@ def test_the_seeds_reach_every_kind_of_situation(outcomes, of_threads):
     assert sorted(wanted - reached.keys()) == []
 
 
+@pytest.mark.long
 @pytest.mark.timeout(600)
 def test_a_seed_replays_exactly_in_other_processes_with_other_hashes(outcomes):
     richest = max(outcomes, key=lambda outcome: len(outcome.reached))

@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
+import pytest
 
 from support.hooks import created, from_github, hook
 from support.model_api import say
@@ -53,6 +54,7 @@ def test_a_thousand_deliveries_with_repeats_and_a_kill_give_one_task_each(world)
     assert answers == {int(task["prompt"]): {task["id"]} for task in tasks}
 
 
+@pytest.mark.long
 def test_schemathesis_gets_no_server_error_from_the_api(world):
     port, token = free_port(), "a-token-for-loopback"
     # These two need no key, and a generated task could name them.
