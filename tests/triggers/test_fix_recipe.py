@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import tomllib
 
 import pytest
 
@@ -11,6 +12,7 @@ from support.model_api import say, use
 from support.repository import git, make_project
 from treadle.config.folder import ConfigFolder
 from treadle.notify.notifier import deliver_pending
+from treadle.runtime import protected_files
 from treadle.service.requests import NewTask
 from treadle.triggers.poll_output import read_items
 from treadle.triggers.rendering import render
@@ -138,6 +140,25 @@ async def test_a_reviewers_push_just_before_ours_is_taken_in_and_an_outage_is_wa
     [pull] = hub.pulls
     assert len(hub.comments(1)) == 1 and [text.rpartition("\n")[2] for text in hub.comments(pull)] == [
         "Second, on top of theirs"
+    ]
+
+
+@pytest.mark.parametrize("folder", ["tests", "test", "src/calc/tests", "calc", "."])
+def test_the_existing_tests_are_protected_and_one_may_be_added_wherever_a_project_keeps_them(tmp_path, folder):
+    verify = tomllib.loads((CONFIGS / "agents.d/fix.toml").read_text())["verify"]
+
+    def after_writing(text, *names):
+        for name in names:
+            (tmp_path / folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / folder / name).write_text(text)
+        return protected_files.fingerprints(str(tmp_path), verify["protect"])
+
+    before = after_writing("old", "test_add.py", "mul_test.py")
+    now = after_writing("new", "test_add.py", "mul_test.py", "test_regression.py", "conftest.py")
+    now = protected_files.without_allowed(str(tmp_path), before, now, verify["allow_new"])
+
+    assert [line.rpartition("/")[2] for line in protected_files.changes(before, now)] == [
+        *("conftest.py was added", "mul_test.py was changed", "test_add.py was changed")
     ]
 
 
