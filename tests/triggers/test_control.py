@@ -110,6 +110,21 @@ async def test_taking_out_pause_after_gives_what_was_kept_its_tasks(world):
         await eventually(lambda: prompts(world) == ["0", "1"])
 
 
+async def test_no_delivery_overtakes_those_that_were_kept_when_pause_after_is_taken_out(world):
+    hook(world, pause_after=1, prompt="{{ payload.n }}", rate="2/day")
+    async with triggering(world) as client:
+        await world.host.tasks.cancel((await client.post("/hooks/hook", **from_github({"n": 0}))).json()["id"])
+        for n in (1, 2):
+            await client.post("/hooks/hook", **from_github({"n": n}))
+        hook(world, prompt="{{ payload.n }}", rate="2/day")
+        await eventually(lambda: prompts(world) == ["0", "1"])
+
+        assert (await client.post("/hooks/hook", **from_github({"n": 3}))).json() == {"kept": "paused"}
+        world.sql("DELETE FROM marks WHERE name = 'rate/hook'")
+        hook(world, prompt="{{ payload.n }}")
+        await eventually(lambda: prompts(world) == ["0", "1", "2", "3"])
+
+
 async def test_a_paused_schedule_skips_its_runs_and_a_paused_poll_loses_no_item(world):
     world.write("items", '{"id": 1}')
     trigger(world, "job", kind="cron", schedule="0 * * * *", prompt="{{ time }}", pause_after=1)

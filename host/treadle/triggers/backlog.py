@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import secrets
+from collections import defaultdict
 from dataclasses import asdict
 
 import anyio
@@ -23,15 +24,20 @@ FULL_QUEUE_SECONDS = 10  # between tries
 class Backlog:
     def __init__(self, store: Store, firing: Firing) -> None:
         self._store, self._firing = store, firing
+        self._drained: set[str] = set()  # webhooks with nothing kept, which spares each of their deliveries a read
+        self._kept: dict[str, anyio.Event] = defaultdict(anyio.Event)
 
     async def comes_first(self, name: str, hook: Webhook) -> bool:
         """Whether earlier deliveries wait, which a new one must not overtake."""
-        return bool(hook.pause_after and await self._store.read(polls.oldest, name))
+        may_have_any = hook.pause_after or name not in self._drained
+        return bool(may_have_any and await self._store.read(polls.oldest, name))
 
     async def keep(self, name: str, rendered: Rendered, delivery: str | None, limit: int) -> bool:
         """Store a webhook's delivery, once. False if `limit` wait already."""
         delivery = delivery or f"kept {secrets.token_hex(16)}"
-        return await self._store.write(polls.keep, name, delivery, asdict(rendered) | {"delivery": delivery}, limit)
+        kept = await self._store.write(polls.keep, name, delivery, asdict(rendered) | {"delivery": delivery}, limit)
+        self._kept[name].set()
+        return kept
 
     async def deliver(self, name: str, trigger: Trigger, by_hand: bool = False) -> tuple[list[Json], float]:
         """Give each its task, oldest first. Also gives the seconds until any that are left may go."""
@@ -48,6 +54,12 @@ class Backlog:
         return tasks, math.inf
 
     async def keep_delivering(self, name: str, hook: Webhook) -> None:
-        """Until none is left, and the webhook can no longer pause. Another node may store one, or end the pause."""
-        while (await self.deliver(name, hook))[1] < math.inf or hook.pause_after:
-            await anyio.sleep(PAUSED_RETRY_SECONDS)
+        """While the webhook can pause, another node may store one or end the pause, so the store is asked again."""
+        while True:
+            self._drained.discard(name)
+            kept = self._kept[name] = anyio.Event()
+            _, until_room = await self.deliver(name, hook)
+            if is_drained := until_room == math.inf and not hook.pause_after:
+                self._drained.add(name)
+            with anyio.move_on_after(math.inf if is_drained else PAUSED_RETRY_SECONDS):
+                await kept.wait()
