@@ -73,6 +73,18 @@ async def test_first_skips_only_what_the_first_poll_that_works_finds(world):
     assert prompts(world) == ["3", "4"]
 
 
+async def test_mending_a_template_does_not_set_off_what_the_first_poll_found(world):
+    poll(world, first="skip", prompt="{{ item.id + item.title }}")
+    lists(world, {"id": 1, "title": "old"})
+    async with world.running("visitor") as host:
+        await once(host)
+        assert "Item '1'" in (await described(host))["error"]
+        poll(world, first="skip")
+        lists(world, 1, 2)
+        await once(host)
+    assert prompts(world) == ["2"]
+
+
 async def test_no_failure_loses_an_item_and_one_bad_item_holds_up_no_other(world):
     poll(world, command="cat items; test ! -e ../broken", prompt="{{ 6 // item.id }}", when="not item.draft")
     (world.root / "broken").touch()

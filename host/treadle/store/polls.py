@@ -59,13 +59,20 @@ def unseen(tx: Tx, trigger: str, ids: Sequence[str]) -> set[str]:
     return set(by_digest.values())
 
 
-def take(tx: Tx, trigger: str, tasks: Mapping[str, Json], skip_first: bool, error: str | None) -> int:
-    """End a poll that worked: store its new items, given by id and in order. Gives how many were skipped."""
-    before, new = record(tx, trigger), unseen(tx, trigger, list(tasks))
+def take(
+    tx: Tx, trigger: str, tasks: Mapping[str, Json], failed: Sequence[str], skip_first: bool, error: str | None
+) -> int:
+    """End a poll that worked: store its new items, given by id and in order. Gives how many were skipped.
+
+    The ids that a template `failed` on are skipped too, or mending it would set off all that `first` was to pass over.
+    """
+    before = record(tx, trigger)
     skipping = skip_first and not before.has_polled
-    for item_id, task in tasks.items():
+    ids = [*tasks, *failed] if skipping else list(tasks)
+    new = unseen(tx, trigger, ids)
+    for item_id in ids:
         if item_id in new:
-            tx.run(INSERT, trigger, _digest(item_id), None if skipping else json.dumps(task))
+            tx.run(INSERT, trigger, _digest(item_id), None if skipping else json.dumps(tasks[item_id]))
     save(tx, trigger, replace(before, overdue_at=None, has_polled=True, error=error))
     return len(new) if skipping else 0
 

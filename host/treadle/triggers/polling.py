@@ -66,11 +66,10 @@ class Poller:
             return Polled(error=fault)
         new = await self._store.read(polls.unseen, name, list(listing.items))
         items = {item_id: item for item_id, item in listing.items.items() if item_id in new}
-        tasks, unrenderable = await anyio.to_thread.run_sync(self._render_all, items)
-        complaint = redact(unrenderable or listing.fault or "") or None
-        return Polled(
-            await self._store.write(polls.take, name, tasks, self._poll.first == "skip", complaint), complaint
-        )
+        tasks, faults = await anyio.to_thread.run_sync(self._render_all, items)
+        complaint = redact(next(iter(faults.values()), listing.fault or "")) or None
+        skipped = await self._store.write(polls.take, name, tasks, list(faults), self._poll.first == "skip", complaint)
+        return Polled(skipped, complaint)
 
     async def deliver(self, by_hand: bool = False) -> tuple[list[Json], float]:
         """Give the stored items their tasks, oldest first. Also the seconds until any that are left may go."""
@@ -101,13 +100,13 @@ class Poller:
             raise TreadleError(f"The command failed ({why}){f': {said}' if said else ''}. The next poll tries again.")
         return done.output
 
-    def _render_all(self, items: dict[str, Json]) -> tuple[dict[str, Json], str | None]:
-        """An item that `when` passes over, or that a template fails on, stays new, and is judged again next time."""
-        tasks, fault = {}, None
+    def _render_all(self, items: dict[str, Json]) -> tuple[dict[str, Json], dict[str, str]]:
+        """By id, the tasks and why a template failed. An item that gives no task is judged again next time."""
+        tasks, faults = {}, {}
         for item_id, item in items.items():
             try:
                 if rendered := render(self._poll, {"item": item}):
                     tasks[item_id] = asdict(replace(rendered, prompt=self._config.redact(rendered.prompt)))
             except Unrenderable as error:
-                fault = fault or f"Item {item_id[:100]!r}: {error}"
-        return tasks, fault
+                faults[item_id] = f"Item {item_id[:100]!r}: {error}"
+        return tasks, faults
