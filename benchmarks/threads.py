@@ -16,7 +16,8 @@ from rig import PATIENCE_SECONDS, ROOMY, scratch
 from support.world import World
 
 ROUNDS = 31
-RESTARTS = 7
+RESTARTS = 8
+LONG_THREADS = 4  # A daemon that has just started has none in memory, so each gives one round for each restart.
 PROMPT = "The build failed again; here is the end of its log. " * 6
 REST_SECONDS = 0.05  # so that one wake does not pay for the end of the run before it
 
@@ -47,22 +48,24 @@ class Waker:
 def main(events: int) -> None:
     with InstantModel(steps=0) as model, scratch(model.url, ROOMY, stub=False) as world:
         daemon, waker = world.serve(), Waker(world, model)
-        for _ in range(events):
-            waker.ms_to_wake("long")
-        for number in range(ROUNDS + RESTARTS):
+        for number in range(events * LONG_THREADS):
+            waker.ms_to_wake(f"long {number % LONG_THREADS}")
+        for number in range(ROUNDS + RESTARTS * LONG_THREADS):
             waker.ms_to_wake(f"new {number}")
         print(f"Milliseconds to wake, median: a thread of {events} events or more, one of 1 event, and their ratio")
-        report("running daemon", [waker.side_by_side("long", f"new {n}", n % 2 == 0) for n in range(ROUNDS)])
+        report("in memory", [waker.side_by_side("long 0", f"new {n}", n % 2 == 0) for n in range(ROUNDS)])
 
-        pairs = []
-        for number in range(ROUNDS, ROUNDS + RESTARTS):
+        pairs: list[tuple[float, float]] = []
+        for restart in range(RESTARTS):
             daemon.kill()
             daemon.wait()
             daemon = world.serve()
             for _ in range(2):  # The first tasks pay for imports and for starting servers.
-                waker.ms_to_wake(f"warming {number}")
-            pairs.append(waker.side_by_side("long", f"new {number}", number % 2 == 0))
-        report("first after kill -9", pairs)
+                waker.ms_to_wake(f"warming {restart}")
+            for number in range(LONG_THREADS):
+                new, long_first = f"new {ROUNDS + len(pairs)}", (restart + number) % 2 == 0
+                pairs.append(waker.side_by_side(f"long {number}", new, long_first))
+        report("not in memory", pairs)
 
 
 def report(name: str, pairs: list[tuple[float, float]]) -> None:

@@ -37,6 +37,7 @@ from treadle.service.tasks import Tasks
 from treadle.store.budget import margins
 from treadle.store.engine.database import Store
 from treadle.store.engine.sqlite import SQLite
+from treadle.store.journal import snapshots
 from treadle.store.outputs.files import Outputs
 from treadle.store.queue import task_queue
 from treadle.store.queue.owners import Owner
@@ -97,7 +98,7 @@ async def open_host(places: Places, role: Role, environ: Mapping[str, str] = os.
                     background.start_soon(config.watch)
                     background.start_soon(host.world_services.sandboxes.watch)
                 if role == "daemon":
-                    background.start_soon(host.runner.snapshots.load, host.store)
+                    background.start_soon(snapshots.get_ready, host.store)
                 yield host
                 background.cancel_scope.cancel()
     except BaseExceptionGroup as group:

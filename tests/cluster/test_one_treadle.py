@@ -111,6 +111,7 @@ def test_a_thread_has_one_task_and_each_event_once_whichever_node_gets_it(cluste
     assert [(each["id"], each["events_waiting"]) for each in c.get("tasks", thread="shared")["items"]] == [
         (task["id"], 0)
     ]
+    until(lambda: cluster.sql(f"SELECT 1 FROM snapshots JOIN tasks ON n = task WHERE id = '{task['id']}'"))
     assert not c.get("tasks", key="shared")["items"] and not c.get("approvals")["items"]
     assert b.cli("replay", task["id"]).returncode == 0
 

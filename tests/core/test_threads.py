@@ -9,14 +9,11 @@ from support.model_api import fail, say, use
 from support.replaying import in_process
 from support.repository import git, make_project
 from support.world import eventually
-from treadle.core.state import fold
 from treadle.core.untrusted import CLOSE, OPEN, shortened
 from treadle.errors import Busy, Conflict
 from treadle.ops.pruning import prune
 from treadle.service.requests import NewTask
 from treadle.service.tasks import Origin
-from treadle.store.journal import snapshots
-from treadle.store.journal.reading import bodies, decode, task_row
 
 EVENT = re.compile(r"event-\d+")
 STRANGER = {"trigger": "hook", "untrusted": True}
@@ -343,47 +340,6 @@ def test_shortening_leaves_a_strangers_words_in_their_brackets(room):
 
     assert len(short) < len(text) and shortened(short, room) == short
     assert not set(re.sub(f"{OPEN}x*{CLOSE}", "", short)) & {"x", OPEN, CLOSE}
-
-
-async def test_a_wake_folds_only_what_is_new_and_reaches_the_state_of_the_whole_journal(world, host, monkeypatch):
-    monkeypatch.setattr(snapshots, "LEAST_EVENTS", 1)
-    states = []
-    host.runner.observers.append(lambda state, event: states.append(state))
-    for number in range(3):
-        world.model.will(use("fs__list"), say("Done."))
-        task = await turn(world, f"event-{number}")
-        await eventually(lambda: not host.runner._runs)
-
-    journal = decode(await host.store.read(lambda tx: bodies(tx, task_row(tx, task["id"]))))
-    assert states[0] is states[-1] and states[-1] == fold(journal)
-
-
-async def test_a_snapshot_of_events_that_the_journal_has_lost_is_passed_over(world, host, monkeypatch):
-    monkeypatch.setattr(snapshots, "LEAST_EVENTS", 1)
-    kept = (await turn(world, "event-1"))["events"]
-    await turn(world, "event-2")
-    await eventually(lambda: not host.runner._runs)
-    world.sql("DELETE FROM events WHERE seq > ?", kept)
-    world.sql("UPDATE tasks SET seq = ?, status = 'waiting'", kept)
-    for number in range(3, 11):  # so that the journal is as long again
-        await send(world, f"event-{number}")
-    world.sql("UPDATE tasks SET status = 'done'")
-
-    await turn(world, "event-11")
-
-    assert events_read(world) == [f"event-{number}" for number in (1, *range(3, 12))]
-
-
-async def test_a_daemon_that_starts_has_its_long_threads_folded_before_they_wake(world, monkeypatch):
-    monkeypatch.setattr(snapshots, "LEAST_EVENTS", 1)
-    async with world.running():
-        task = await turn(world, "event-1")
-
-    async with world.running() as host:
-        loaded, _ = await eventually(lambda: host.runner.snapshots._kept.get(task["id"]))
-        await turn(world, "event-2")
-
-    assert (loaded.state.thread.turns, events_read(world)) == (2, ["event-1", "event-2"])
 
 
 def test_submit_waits_for_its_own_event_and_says_when_that_is_held_up(world):

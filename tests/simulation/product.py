@@ -9,7 +9,7 @@ import sys
 import threading
 import time
 from contextlib import ExitStack, closing, contextmanager
-from functools import cache
+from functools import cache, partial
 from unittest import mock
 
 import anyio
@@ -102,6 +102,7 @@ def connected_to(world):
         (random, "uniform", world.chance("jitter").uniform),
         (anyio.to_thread, "run_sync", _run_without_a_thread),
         (snapshots, "LEAST_EVENTS", 1),  # These threads are short, and should wake as long ones do.
+        (snapshots, "encoded", partial(_encoded_faithfully, snapshots.encoded)),
         (LiveConfig, "watch", lambda config: anyio.sleep_forever()),
         (Models, "get", lambda models, name, *hints, **more: world.provider.model(models.info(name))),
         (logging.getLogger("treadle"), "handlers", [_Exceptions(world.records.faults)]),
@@ -123,6 +124,13 @@ def connected_to(world):
             undo.callback(setattr, owner, name, getattr(owner, name))
             setattr(owner, name, fake)
         yield
+
+
+def _encoded_faithfully(encoded, snapshot):
+    """The runner logs the failure, which makes it a fault of the story."""
+    body = encoded(snapshot)
+    assert snapshots.decoded(body) == snapshot, "a snapshot does not come back as it was saved"
+    return body
 
 
 @cache

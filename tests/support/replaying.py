@@ -11,9 +11,10 @@ import anyio.to_thread
 from click.testing import CliRunner
 
 from treadle.cli.main import treadle
+from treadle.core.state import fold
 from treadle.replay.rerun import rerun
 from treadle.replay.transcript import parse
-from treadle.store.journal import prefixes
+from treadle.store.journal import prefixes, snapshots
 
 
 def assert_all_replay(world):
@@ -30,7 +31,15 @@ def assert_all_replay(world):
         assert not (found := report.divergence), "\n".join(
             [f"task {report.recording.task.id} diverges at event {found.seq} of {story}", *found.diff()]
         )
+    for recording in recordings:
+        assert_survives_as_a_snapshot([entry.event for entry in recording.entries])
     return len(reports)
+
+
+def assert_survives_as_a_snapshot(events):
+    """So that a new part of the state which JSON would change fails in the tests of its own feature."""
+    snapshot = snapshots.Snapshot(fold(events), len(events), events[-1])
+    assert snapshots.decoded(snapshots.encoded(snapshot)) == snapshot
 
 
 def transcripts(state):

@@ -6,8 +6,9 @@ import logging
 import math
 import random
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import anyio
 
@@ -23,8 +24,10 @@ from treadle.runtime.caps import TaskCaps, last_trigger_caps
 from treadle.runtime.sandboxes import Sandboxes
 from treadle.store.budget import margins
 from treadle.store.engine.database import Store, Tx
-from treadle.store.journal.reading import Damaged, task_row
-from treadle.store.journal.snapshots import JournalSoFar, Snapshot, Snapshots, read_from
+from treadle.store.journal import snapshots
+from treadle.store.journal.reading import Damaged, JournalSoFar, journal_so_far, task_row
+from treadle.store.journal.snapshot_cache import SnapshotCache
+from treadle.store.journal.snapshots import Snapshot
 from treadle.store.journal.stored_journal import DailyCaps, Fenced, StoredJournal
 from treadle.store.queue import task_queue
 from treadle.store.queue.owners import Owner
@@ -35,6 +38,12 @@ log = logging.getLogger(__name__)
 MAX_WAITS_FOR_ROOM = 40  # about a minute, and then the worker goes to another task
 
 Observer = Callable[[State, ev.Event], None]
+
+
+class _Claimed(NamedTuple):
+    so_far: JournalSoFar
+    saved_seq: int  # of the task's snapshot in the store
+    last_trigger_usd: dict[str, float | None]
 
 
 class Runner:
@@ -55,14 +64,14 @@ class Runner:
         self._config, self._store, self._owner, self._models = config, store, owner, models
         self._windows, self._sandboxes, self._patience = windows, sandboxes, store_patience_seconds
         self._runs: dict[Claim, anyio.CancelScope] = {}
-        self.snapshots = Snapshots()
+        self._snapshots = SnapshotCache()
         self.observers: list[Observer] = []  # told of each event that a run here folds
         # A replay with another model runs the same loop in a world of its own.
         self.world_of = world_of
 
     async def advance(self, claim: Claim) -> bool:
         """False if the task could not be claimed. Raises Unavailable if the store is away."""
-        store, snapshot = self._store, self.snapshots.take(claim.task_id)
+        store, snapshot = self._store, self._snapshots.take(claim.task_id)
         why: Literal["crash", "shutdown"] = "shutdown"
         journal: StoredJournal | None = None
         with anyio.CancelScope() as self._runs[claim]:
@@ -73,8 +82,8 @@ class Runner:
                 self._models.margins.recall(learned)
                 if claimed is None:
                     return False
-                journal = self._open_journal(claim, *claimed)
-                await self._run(claim, journal)
+                journal = self._open_journal(claim, claimed.so_far, claimed.last_trigger_usd)
+                await self._run(claim, journal, claimed.saved_seq)
                 return True
             except Fenced:
                 log.warning("task %s was taken over; this run has stopped", claim.task_id)
@@ -122,16 +131,25 @@ class Runner:
         journal.before_stopping = partial(self._close_window_unless_jobs_run, claim.task_id)
         return journal
 
-    async def _run(self, claim: Claim, journal: StoredJournal) -> None:
+    async def _run(self, claim: Claim, journal: StoredJournal, saved_seq: int) -> None:
         journal.observe(journal.state, ev.RunStarted())
         try:
             async with self._sandboxes.during_run(journal.state):
                 await advance(journal, self.world_of(journal))
-            self.snapshots.keep(journal.snapshot())
+            await self._keep(journal.snapshot(), saved_seq)
         except ExceptionGroup as group:  # From reads that ran side by side.
             raise group.exceptions[0] from None
         finally:
             await self._close_window_unless_jobs_run(claim.task_id)
+
+    async def _keep(self, snapshot: Snapshot, saved_seq: int) -> None:
+        """For the task's next run. It is encoded first, since that run may change its state once it is in the cache."""
+        body = snapshots.encoded(snapshot) if snapshots.is_worth_saving(snapshot, saved_seq) else None
+        self._snapshots.keep(snapshot)
+        if body:
+            save = partial(snapshots.save, task_id=snapshot.state.task.id, seq=snapshot.seq, body=body)
+            with suppress(Unavailable):  # It only saves time.
+                await self._store.submit(save, flush=False)
 
     async def _end_writing(self, task_id: str) -> None:
         """Before anyone is told that the task has ended, so that what they do to its files next is their own."""
@@ -144,11 +162,9 @@ class Runner:
             await self._windows.close_promptly(task_id)
 
 
-def _claim(
-    tx: Tx, claim: Claim, owner: str, snapshot: Snapshot | None
-) -> tuple[JournalSoFar, dict[str, float | None]] | None:
-    """The task's journal and its trigger's last known cap, if the claim is granted."""
+def _claim(tx: Tx, claim: Claim, owner: str, cached: Snapshot | None) -> _Claimed | None:
+    """None if the claim is not granted."""
     if not task_queue.claim(tx, claim, owner):
         return None
     task = task_row(tx, claim.task_id)
-    return read_from(tx, task, snapshot), last_trigger_caps(tx, task)
+    return _Claimed(journal_so_far(tx, task, cached), snapshots.saved_seq(tx, task), last_trigger_caps(tx, task))

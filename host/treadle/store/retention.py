@@ -75,6 +75,7 @@ def delete(tx: Tx, roots: Sequence[str], cutoff: float) -> list[OldTask]:
     gone = [task for root in roots for task in _expired_family(tx, root, cutoff)]
     for task in gone:
         tx.run("DELETE FROM events WHERE task = ?", task.n)
+        tx.run("DELETE FROM snapshots WHERE task = ?", task.n)
         prefixes.release(tx, task.n)
         tx.run("DELETE FROM approvals WHERE task_id = ?", task.id)
         tx.run("DELETE FROM sub_agents WHERE task_id = ?", task.id)

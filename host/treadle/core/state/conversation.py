@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-from collections import deque
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -15,13 +14,14 @@ from treadle.core.values import AssistantMessage, Call, Image, Message, Result, 
 
 USUAL_DENSITY = 0.35  # tokens a byte, erring high
 FEWEST_BYTES_A_TOKEN = 2  # in ordinary words and code
+REPLIES_REMEMBERED = 8
 
 
 @dataclass(slots=True)
 class ReplySizes:
     """How much this model has been writing, which says how much room its next reply is likely to need."""
 
-    latest: deque[int] = field(default_factory=lambda: deque(maxlen=8))  # output tokens
+    latest: list[int] = field(default_factory=list)  # output tokens
     most_thinking: int = 0  # output tokens of one reply that its words and calls do not account for
     cut_off: bool = False  # the last reply was
 
@@ -30,6 +30,7 @@ class ReplySizes:
         if reply.usage:
             visible = len(reply.text) + sum(len(call.name + json.dumps(call.arguments)) for call in reply.calls)
             self.latest.append(reply.usage.output)
+            del self.latest[:-REPLIES_REMEMBERED]
             self.most_thinking = max(self.most_thinking, reply.usage.output - visible // FEWEST_BYTES_A_TOKEN)
 
 

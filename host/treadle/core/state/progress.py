@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
-from collections import deque
 from dataclasses import dataclass, field
+
+from pydantic_core import to_json
 
 from treadle.core import events as ev
 from treadle.core.clip import READ_SKILL, head_and_tail
@@ -20,10 +22,10 @@ MAX_SKILLS = 10
 
 @dataclass(slots=True)
 class Progress:
-    recent: deque[tuple[Call, Result]] = field(default_factory=lambda: deque(maxlen=RECENT_CALLS))
+    recent: list[tuple[Call, Result]] = field(default_factory=list)
     # A line each, oldest first. Writes of unknown outcome are in `Writes` instead.
-    written: deque[str] = field(default_factory=lambda: deque(maxlen=MAX_REMEMBERED))
-    denied: deque[str] = field(default_factory=lambda: deque(maxlen=MAX_REMEMBERED))
+    written: list[str] = field(default_factory=list)
+    denied: list[str] = field(default_factory=list)
     skills: dict[str, str] = field(default_factory=dict)  # the text of each that was read, by name, the latest last
     last_words: str = ""  # the model's latest checkpoint or remark
     last_summary: str = ""  # with which the present conversation began, if it is not the first
@@ -43,6 +45,7 @@ class Progress:
         """Keep the call and its result for checkpoints, and for telling whether the round is a repeat."""
         result = finished.result
         self.recent.append((call, result))
+        del self.recent[:-RECENT_CALLS]
         if call.name == READ_SKILL and not result.is_error and call.arguments.get("file") in (None, "SKILL.md"):
             self._note_skill(str(call.arguments.get("name")), result.text)
         gave = finished.clipped.digest if finished.clipped else result.text + "".join(i.data for i in result.images)
@@ -58,10 +61,11 @@ class Progress:
             self.denied.append(call_line(call, finished.result, ARGUMENT_BYTES, RESULT_BYTES))
         elif writes and finished.source == "tool" and not finished.result.outcome_unknown:
             self.written.append(call_line(call, finished.result, ARGUMENT_BYTES, RESULT_BYTES))
+        del self.denied[:-MAX_REMEMBERED], self.written[:-MAX_REMEMBERED]
 
-    def fingerprint_of_round(self) -> int:
-        """Equal for two replies that made the same calls and got the same results, in any order."""
-        return hash(frozenset(self.this_round))
+    def fingerprint_of_round(self) -> str:
+        """Equal for two replies that made the same calls and got the same results, in any order and any process."""
+        return hashlib.sha256(to_json(sorted(set(self.this_round)))).hexdigest()[:16]
 
 
 def call_line(call: Call, result: Result, argument_bytes: int, result_bytes: int) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import deque
 from dataclasses import dataclass, field
 
 from treadle.core import events as ev
@@ -65,7 +64,7 @@ class Streaks:
     overflows: int = 0
     failed_checks: int = 0
     repeats: int = 0  # rounds that were the same as one of `rounds`
-    rounds: deque[int] = field(default_factory=lambda: deque(maxlen=ROUNDS_REMEMBERED))  # fingerprints
+    rounds: list[str] = field(default_factory=list)  # the fingerprints of the latest
 
     def count_crash(self) -> None:
         self.crashes += 1
@@ -79,11 +78,12 @@ class Streaks:
     def count_failed_check(self) -> None:
         self.failed_checks += 1
 
-    def count_round(self, fingerprint: int) -> None:
+    def count_round(self, fingerprint: str) -> None:
         """Every call of a reply has its result. That is progress, unless the round is a repeat."""
         self.crashes = 0
         self.repeats = self.repeats + 1 if fingerprint in self.rounds else 0
         self.rounds.append(fingerprint)
+        del self.rounds[:-ROUNDS_REMEMBERED]
 
     def forget_rounds(self) -> None:
         """Time has passed, so the same calls may now give something else."""

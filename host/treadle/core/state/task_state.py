@@ -27,7 +27,10 @@ from treadle.core.values import ToolSpec
 
 @dataclass(slots=True)
 class State:
-    """Anything may read it. Only `fold.apply` changes it, and changes a part only through that part's methods."""
+    """Anything may read it. Only `fold.apply` changes it, and changes a part only through that part's methods.
+
+    It is plain data, which comes back from JSON the same in any process: a long thread's is saved as a snapshot.
+    """
 
     task: ev.TaskCreated  # In a thread, its trigger is the latest event's, and any stranger's event makes it untrusted.
     spending: Spending

@@ -172,6 +172,11 @@ MIGRATIONS = {
         INSERT INTO queue_lengths
             SELECT lane, COUNT(*) FROM tasks WHERE status = 'queued' AND hold != 'wait' GROUP BY lane
     """,
+    "018_snapshots": """
+        CREATE TABLE snapshots (
+            task BIGINT PRIMARY KEY, seq BIGINT NOT NULL, core_digest TEXT NOT NULL, body BYTEA NOT NULL
+        )
+    """,
 }
 # What SQL alone cannot fill in, done straight after the migration of the same name.
 BACKFILLS = {"012_troubles_and_search": search.add_all}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -12,7 +13,8 @@ from treadle.core.lifecycle.rows import TaskRow
 from treadle.core.state import State, apply, fold
 from treadle.errors import NotFound, Unavailable
 from treadle.store.engine.database import Record, Tx
-from treadle.store.journal import prefixes
+from treadle.store.journal import prefixes, snapshots
+from treadle.store.journal.snapshots import Snapshot
 
 _COLUMNS = TaskRow._fields
 _FLAG_POSITIONS = [_COLUMNS.index(flag) for flag in ("verified", "estimated", "cancelling", "is_trial")]
@@ -21,6 +23,14 @@ _SELECT_TASKS = f"SELECT {', '.join(_COLUMNS)} FROM tasks"
 
 class Damaged(Unavailable):
     """One task's journal cannot be read. Trying again will not help."""
+
+
+@dataclass(frozen=True, slots=True)
+class JournalSoFar:
+    """All that is needed to know a task's state."""
+
+    snapshot: Snapshot | None
+    lines: list[str]  # the events after the snapshot, or all of them
 
 
 def task_row(tx: Tx, task_id: str) -> TaskRow:
@@ -56,6 +66,15 @@ def bodies(tx: Tx, task: TaskRow, after: int = 0, limit: int = 2**31) -> list[st
     return [prefixes.whole(record["body"], part_of) for record in tx.all(sql, task.n, after, limit)]
 
 
+def journal_so_far(tx: Tx, task: TaskRow, cached: Snapshot | None = None) -> JournalSoFar:
+    """A snapshot is passed over unless its last event is still there. A database can lose its end in a failover."""
+    if (snapshot := snapshots.latest(tx, task, cached)) and (lines := bodies(tx, task, after=snapshot.seq - 1)):
+        [stored] = decode(lines[:1])
+        if (stored.type, stored.at) == (snapshot.last.type, snapshot.last.at):
+            return JournalSoFar(snapshot, lines[1:])
+    return JournalSoFar(None, bodies(tx, task))
+
+
 def first_event(tx: Tx, task: TaskRow) -> ev.TaskCreated:
     """Raises Damaged."""
     return folded(decode(bodies(tx, task, limit=1))).task
@@ -70,12 +89,12 @@ def decode(lines: Iterable[str]) -> list[ev.Event]:
         raise Damaged(f"A journal cannot be read ({cause}). If a newer Treadle wrote it, upgrade.") from error
 
 
-def folded(events: Sequence[ev.Event]) -> State:
-    """The state after these events. Raises Damaged if they tell no possible story."""
-    seq = 1
+def folded(events: Sequence[ev.Event], snapshot: Snapshot | None = None) -> State:
+    """The state after these events, which follow any snapshot. Raises Damaged if they tell no possible story."""
+    seq = snapshot.seq if snapshot else 1
     try:
-        state = fold(events[:1])
-        for event in events[1:]:
+        state, rest = (snapshot.state, events) if snapshot else (fold(events[:1]), events[1:])
+        for event in rest:
             seq += 1
             apply(state, event)
     except Exception as error:
@@ -86,8 +105,9 @@ def folded(events: Sequence[ev.Event]) -> State:
 
 
 def state_of(tx: Tx, task: TaskRow) -> State:
-    """The task's state, folded afresh from its whole journal. Raises Damaged."""
-    return folded(decode(bodies(tx, task)))
+    """The task's state, read afresh from the store. Raises Damaged."""
+    so_far = journal_so_far(tx, task)
+    return folded(decode(so_far.lines), so_far.snapshot)
 
 
 def state_or_damage(tx: Tx, task: TaskRow) -> State | DamagedJournal:

@@ -1,117 +1,88 @@
-"""The folded states of long threads, kept between runs so that a wake need not fold the whole journal again.
+"""The folded state of a long thread, saved so that whichever node wakes it need not fold its whole journal again.
 
-A snapshot is only ever the fold of a journal's first `seq` events, and a journal only grows. So it cannot go stale: the
-next run folds in whatever came after, whoever wrote it. It lives in this process's memory, so it also cannot outlive
-the code that folded it. Without one, the run folds from the beginning and reaches the same state.
+A snapshot is only ever the fold of a journal's first `seq` events, and a journal only grows. So it cannot go stale: a
+reader folds in whatever came after, whoever wrote it. Only the very code that folded it reads it. Without one, the
+reader folds from the beginning and reaches the same state, so the table can be emptied at any time.
 """
 
 from __future__ import annotations
 
+import hashlib
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Annotated
 
+from pydantic import Field, TypeAdapter, ValidationError
+
+from treadle import core
 from treadle.core import events as ev
 from treadle.core.lifecycle.rows import TaskRow
 from treadle.core.state import State
-from treadle.core.values import Message, UserMessage
-from treadle.errors import NotFound, Unavailable
+from treadle.errors import Unavailable
 from treadle.store.engine.database import Store, Tx
-from treadle.store.journal.reading import Damaged, bodies, decode, folded, task_row
 
-LEAST_EVENTS = 40  # A shorter journal is folded in about a millisecond.
-MAX_BYTES = 32 * 2**20  # of all that are kept, as `_size` guesses it
-BYTES_AN_EVENT = 200
-MOST_LOADED = 100  # when a daemon starts
+LEAST_EVENTS = 40  # Fewer are folded in under a millisecond, so a snapshot is saved only once it would spare these.
+# Read as the code is imported, since an upgrade may replace the files under a running daemon.
+CORE_DIGEST = hashlib.sha256(
+    b"".join(path.read_bytes() for path in sorted(Path(core.__file__).parent.rglob("*.py")))
+).hexdigest()
 
 
 @dataclass(frozen=True, slots=True)
 class Snapshot:
     state: State
     seq: int  # how many events are folded in
-    last: ev.Event
+    last: Annotated[ev.Event, Field(discriminator="type")]
 
 
-@dataclass(frozen=True, slots=True)
-class JournalSoFar:
-    """A task's journal as a run begins with it."""
-
-    snapshot: Snapshot | None
-    lines: list[str]  # the events after the snapshot, or all of them
-
-
-def read_from(tx: Tx, task: TaskRow, snapshot: Snapshot | None) -> JournalSoFar:
-    """The snapshot is passed over unless its last event is still there. A database can lose its end in a failover."""
-    if snapshot and (lines := bodies(tx, task, after=snapshot.seq - 1)):
-        [stored] = decode(lines[:1])
-        if (stored.type, stored.at) == (snapshot.last.type, snapshot.last.at):
-            return JournalSoFar(snapshot, lines[1:])
-    return JournalSoFar(None, bodies(tx, task))
-
-
-class Snapshots:
-    """When there is no more room, those that have waited longest go."""
-
-    def __init__(self) -> None:
-        self._kept: dict[str, tuple[Snapshot, int]] = {}  # with its size, by task id, oldest first
-        self._bytes = 0
-
-    async def load(self, store: Store) -> None:
-        """Fold the long threads that were last active, so that a restart does not slow their next wake."""
-        loaded, room = [], MAX_BYTES
-        with suppress(Unavailable):
-            for task_id in await store.read(_long_threads):
-                if snapshot := await store.read(_folded, task_id):
-                    if (room := room - _size(snapshot)) < 0:
-                        break
-                    loaded.append(snapshot)
-        for snapshot in reversed(loaded):
-            if snapshot.state.task.id not in self._kept:  # A run may have left a later one meanwhile.
-                self.keep(snapshot)
-
-    def take(self, task_id: str) -> Snapshot | None:
-        """It is removed, since the run will change its state. One that ends badly gives nothing back."""
-        snapshot, size = self._kept.pop(task_id, (None, 0))
-        self._bytes -= size
-        return snapshot
-
-    def keep(self, snapshot: Snapshot) -> None:
-        """Nothing may change its state from here on."""
-        task, size = snapshot.state.task, _size(snapshot)
-        self.take(task.id)
-        if not task.thread or snapshot.seq < LEAST_EVENTS or size > MAX_BYTES:
-            return
-        self._kept[task.id] = (snapshot, size)
-        self._bytes += size
-        while self._bytes > MAX_BYTES:
-            self.take(next(iter(self._kept)))
-
-
-def _long_threads(tx: Tx) -> list[str]:
-    sql = "SELECT id FROM tasks WHERE thread IS NOT NULL AND seq >= ? AND status != 'cancelled'"
-    return [row["id"] for row in tx.all(f"{sql} ORDER BY updated_at DESC LIMIT ?", LEAST_EVENTS, MOST_LOADED)]
-
-
-def _folded(tx: Tx, task_id: str) -> Snapshot | None:
-    """None if the task has gone, or its journal is damaged."""
-    try:
-        events = decode(bodies(tx, task_row(tx, task_id)))
-        return Snapshot(folded(events), len(events), events[-1])
-    except (NotFound, Damaged):
-        return None
-
-
-def _size(snapshot: Snapshot) -> int:
-    """The conversation is held twice: as messages, and as the bytes that its provider is sent."""
-    state = snapshot.state
-    conversation = state.conversation
-    history = conversation.known_bytes + conversation.new_bytes + sum(map(_picture_bytes, conversation.messages))
-    texts = (*state.messages.statement, *(event.prompt for event in state.thread.waiting))
-    protected = len(state.prepared.protected) if state.prepared else 0
-    return 2 * history + sum(map(len, texts)) + BYTES_AN_EVENT * (snapshot.seq + protected)
-
-
-def _picture_bytes(message: Message) -> int:
-    if not isinstance(message, UserMessage):
+def saved_seq(tx: Tx, task: TaskRow) -> int:
+    """How many events the task's saved snapshot holds. 0 if it has none that this code may read."""
+    if not task.thread or task.seq < LEAST_EVENTS:
         return 0
-    pictures = [*message.images, *(image for _, result in message.results for image in result.images)]
-    return sum(len(image.data) for image in pictures)
+    record = tx.one("SELECT seq FROM snapshots WHERE task = ? AND core_digest = ?", task.n, CORE_DIGEST)
+    return int(record["seq"]) if record else 0
+
+
+def latest(tx: Tx, task: TaskRow, cached: Snapshot | None = None) -> Snapshot | None:
+    """The saved one, unless `cached` holds as much or it cannot be read."""
+    if saved_seq(tx, task) <= (cached.seq if cached else 0):
+        return cached
+    record = tx.one("SELECT body FROM snapshots WHERE task = ? AND core_digest = ?", task.n, CORE_DIGEST)
+    try:
+        return decoded(record["body"]) if record else cached
+    except ValidationError:
+        return cached
+
+
+def is_worth_saving(snapshot: Snapshot, last_saved_seq: int) -> bool:
+    return bool(snapshot.state.task.thread) and snapshot.seq - last_saved_seq >= LEAST_EVENTS
+
+
+def save(tx: Tx, task_id: str, seq: int, body: bytes) -> None:
+    """In place of the task's last one. Nothing is saved if the task has been pruned."""
+    tx.run("DELETE FROM snapshots WHERE task = (SELECT n FROM tasks WHERE id = ?)", task_id)
+    tx.run("INSERT INTO snapshots SELECT n, ?, ?, ? FROM tasks WHERE id = ?", seq, CORE_DIGEST, body, task_id)
+
+
+def encoded(snapshot: Snapshot) -> bytes:
+    """As JSON, without what the model's adapter keeps for itself."""
+    return _json_form().dump_json(snapshot, exclude={"state": {"conversation": {"cache"}}})
+
+
+def decoded(body: bytes) -> Snapshot:
+    return _json_form().validate_json(body)
+
+
+async def get_ready(store: Store) -> None:
+    """For a daemon that starts with snapshots to read, so that its first wake does not wait for `_json_form`."""
+    with suppress(Unavailable):
+        if await store.read(Tx.one, "SELECT 1 FROM snapshots LIMIT 1"):
+            _json_form()
+
+
+@cache
+def _json_form() -> TypeAdapter[Snapshot]:
+    """Slow to build, and most processes never need it."""
+    return TypeAdapter(Snapshot)
