@@ -68,6 +68,26 @@ def test_the_system_units_fit_the_config_and_pass_systemds_checks(world):
     assert subprocess.run(argv, capture_output=True).returncode == 0
 
 
+def test_the_keys_of_fallbacks_and_the_variables_of_every_kind_of_drop_in_are_credentials(world):
+    world.write("agents.d/a.toml", 'fallback = ["groq:m", "ollama:m"]')
+    world.write("servers.d/a.yaml", "mcpServers: {a: {command: a, env: {A: '${IN_YAML}', B: $BARE, C: $ONLY_TEXT}}}")
+    world.write("servers.d/b.json", '{"mcp": {"b": {"type": "local", "command": ["b", "{env:OPENCODE}"]}}}')
+    world.write("servers.d/c.toml", 'command = "c"\nenv_vars = ["PASSED", "NOT_SET"]\nargs = ["${input:pat}"]')
+    remote = {"url": "https://d.example", "bearer_token_env_var": "D_TOKEN", "env_http_headers": {"X": "HEADER"}}
+    world.write("servers.d/d.json5", json.dumps(remote))
+    world.write("servers.d/broken.json", "{")
+    inside = world.root / "root" / world.config.relative_to("/")
+    inside.parent.mkdir(parents=True)
+    inside.symlink_to(world.config)
+
+    done = install(world, BARE="set", PASSED="set", HEADER="set")
+
+    unit = (world.root / "root/etc/systemd/system/treadle.service").read_text()
+    names = [line.partition(":")[0] for line in setting(unit, "LoadCredential")]
+    assert names == ["BARE", "D_TOKEN", "GROQ_API_KEY", "HEADER", "IN_YAML", "OPENCODE", "PASSED", "TREADLE_INPUT_PAT"]
+    assert "broken.json is not valid JSON" in done.stderr
+
+
 def test_the_recipes_keep_their_token_and_their_project_as_a_service(world):
     inside = world.root / "root" / world.config.relative_to("/")
     shutil.copytree(READY.with_name("configs"), inside)

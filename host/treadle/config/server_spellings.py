@@ -33,6 +33,7 @@ TRANSPORTS: dict[str, Transport] = {
 LABELS = ("description", "name", "displayname", "gallery", "version", "source", "bundled")  # They change nothing.
 APPROVAL_KEYS = ("autoapprove", "alwaysallow", "trust", "defaulttoolsapprovalmode")
 SHELLS = ("sh", "bash", "dash", "zsh")  # They fill in the variables of their own arguments.
+INPUT = re.compile(r"(?<!\$)\$\{(input|command|config):([^}]*)\}")
 SECRET_NAME = re.compile(r"(?i)(key|token|secret|passw(or)?d|credentials?|authorization|cookie|(^|_)(pat|pass|auth))$")
 # Inside a longer text: a URL, or a header that is given as an argument or as JSON.
 INNER_SECRET = re.compile(
@@ -52,6 +53,11 @@ def well_formed(text: str) -> str:
 def plain_key(key: str) -> str:
     """`disabledTools`, `disabled_tools` and `disabled-tools` are one key."""
     return re.sub(r"[-_ ]", "", key).lower()
+
+
+def input_variable(input_id: str) -> str:
+    """Nobody is there to prompt, so an editor's input is an environment variable."""
+    return "TREADLE_INPUT_" + re.sub(r"[^A-Z0-9]", "_", input_id.upper())
 
 
 class Table:
@@ -319,14 +325,13 @@ class EntryReader:
     def _text(self, written: str, key: str) -> str:
         if what := invisible_in(written):
             self._warnings.append(f"A value holds {what}.")
-        written = re.sub(r"(?<!\$)\$\{(input|command|config):([^}]*)\}", self._input, written.replace("${/}", "/"))
+        written = INPUT.sub(self._input, written.replace("${/}", "/"))
         for match in VARIABLE.finditer(written):
             self._note_secrets(match["name"] or "", self._variables.get(match["name"], ""))
         return self._note_secrets(key, expand(written, self._variables))
 
     def _input(self, match: re.Match[str]) -> str:
-        """Nobody is there to prompt, so an editor's input is an environment variable."""
-        variable = "TREADLE_INPUT_" + re.sub(r"[^A-Z0-9]", "_", match[2].upper())
+        variable = input_variable(match[2])
         if variable in self._variables:
             self._note_secrets("token", self._variables[variable])
         elif match[2] in self._inputs:

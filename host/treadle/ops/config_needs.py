@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections import UserDict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from treadle.config.files import config_files, read_text, read_toml
+from treadle.config.foreign_variables import WHOLE_VALUE
 from treadle.config.parsing import SECRET_NAME, expanded, parse
+from treadle.config.server_files import SUFFIXES, YAML_SUFFIXES, ServerFile, parse_server_file
+from treadle.config.server_spellings import INPUT, input_variable, plain_key
 from treadle.config.settings import Agent, Settings
 from treadle.config.variables import VARIABLE
 from treadle.core.values import Json
+from treadle.errors import TreadleError
 from treadle.models.endpoints import built_in_for
 from treadle.ops import units
 
@@ -42,14 +47,14 @@ def needs_of(config: Path, found_at: Path, home: Path, given: Mapping[str, str])
     base = read([main])[main] if main.exists() else {}
     agents = {main: base} | read(config_files(found_at / "agents.d", ".toml"))
     triggers = read(config_files(found_at / "triggers.d", ".toml"))
-    drop_ins = _drop_in_texts(found_at)
-    needs.variables = _variables_in(drop_ins, environ)
+    drop_ins = _drop_ins(found_at, needs.warnings)
+    needs.variables = {name for file in drop_ins for name in _variables_in(file, environ)}
     needs.settings = parse(Settings, _only(base, "drain_seconds", "socket_group", "model"), main)
     for path, table in agents.items():
-        agent = parse(Agent, _only(base | table, "model", "workspace", "workspaces", "sandbox"), path)
+        agent = parse(Agent, _only(base | table, "model", "fallback", "workspace", "workspaces", "sandbox"), path)
         needs.variables |= _key_variables(base, agent, table)
         _add_writable(needs, agent, path, config, home)
-    everything = str((*agents.values(), *triggers.values(), *drop_ins))
+    everything = str((*agents.values(), *triggers.values(), *(file.servers for file in drop_ins)))
     needs.mentioned = {Path(name) for name in units.HOMES if f"{name}/" in everything}
     needs.mentioned |= {config / str(table["path"]) for table in triggers.values() if "path" in table}
     needs.variables = (needs.variables | environ.data.keys()) - PROVIDED
@@ -76,13 +81,37 @@ class _NotingEnvironment(UserDict[str, str]):
         return self.data[name] if self.data.get(name, UNSET) != UNSET else default
 
 
-def _drop_in_texts(config: Path) -> list[str]:
-    return [read_text(path) for path in config.glob("servers.d/[!.]*") if path.suffix in (".json", ".jsonc", ".toml")]
+def _drop_ins(config: Path, warnings: list[str]) -> list[ServerFile]:
+    files = []
+    for path in config_files(config / "servers.d", *SUFFIXES, *YAML_SUFFIXES):
+        try:
+            files.append(parse_server_file(read_text(path), path))
+        except TreadleError as error:
+            warnings.append(f"{error} Then install again, so that the service gets its variables.")
+    return files
 
 
-def _variables_in(drop_ins: list[str], environ: _NotingEnvironment) -> set[str]:
-    named = [match for text in drop_ins for match in VARIABLE.finditer(text) if (match["name"] or "").isupper()]
-    return {match["name"] for match in named if match["default"] is None or environ.get(match["name"])}
+def _variables_in(file: ServerFile, environ: _NotingEnvironment) -> set[str]:
+    """An optional variable counts if it is in use, or is a secret, as in the config's own files."""
+    text = json.dumps(file.servers, default=str)
+    is_required = [(match["name"] or "", match["default"] is None) for match in VARIABLE.finditer(text)]
+    is_required += [(input_variable(match[2]), match[2] not in file.inputs) for match in INPUT.finditer(text)]
+    is_required += [(name, False) for entry in file.servers.values() for name in _named_without_braces(entry)]
+    return {name for name, required in is_required if name.isupper() and (required or environ.get(name))}
+
+
+def _named_without_braces(entry: Any) -> Iterator[str]:
+    """Other hosts have keys that take variables' names, and write `$NAME` for a whole value."""
+    for key, value in entry.items() if isinstance(entry, dict) else ():
+        match plain_key(str(key)), value:
+            case "bearertokenenvvar", str(name):
+                yield name
+            case "envvars", list(names):
+                yield from map(str, names)
+            case "envhttpheaders", dict(headers):
+                yield from map(str, headers.values())
+            case "env" | "headers", dict(values):
+                yield from (whole[2] for text in values.values() if (whole := WHOLE_VALUE.fullmatch(str(text))))
 
 
 def _add_writable(needs: Needs, agent: Agent, file: Path, config: Path, home: Path) -> None:
@@ -94,9 +123,9 @@ def _add_writable(needs: Needs, agent: Agent, file: Path, config: Path, home: Pa
 
 
 def _key_variables(base: Json, agent: Agent, table: Json) -> set[str]:
-    """Those that hold the keys for the agent's model and for its judge."""
+    """Those that hold the keys for the agent's model, its fallbacks and its judge."""
     judge = verify.get("model") if isinstance(verify := table.get("verify"), dict) else None
-    providers = (str(model).partition(":")[0] for model in (agent.model, judge))
+    providers = (str(model).partition(":")[0] for model in (agent.model, *agent.fallback, judge))
     return {variable for provider in providers for variable in _key_variable(base, provider)}
 
 
