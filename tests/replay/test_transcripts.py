@@ -106,7 +106,7 @@ async def test_a_file_cut_between_lines_replays_as_far_as_it_goes_and_says_so():
 
 @pytest.mark.parametrize("kind", get_args(ev.Event))
 def test_the_docs_give_every_field_of_every_event(kind):
-    page = (ROOT / "docs" / "replay.md").read_text()
+    page = (ROOT / "docs" / "transcript.md").read_text()
     row = re.search(rf"^\| `{kind.model_fields['type'].default}` \|.*", page, re.MULTILINE)
 
     assert row

@@ -70,7 +70,7 @@ class Approval:
 
 @dataclass(frozen=True)
 class Event:
-    """One entry of a task's journal. docs/replay.md says what each `type` has in `raw`."""
+    """One entry of a task's journal. docs/transcript.md says what each `type` has in `raw`."""
 
     seq: int
     type: str

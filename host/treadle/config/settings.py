@@ -167,7 +167,7 @@ class Agent(Setting):
     env: dict[str, str] = Field(default={}, repr=False)
     """Variables for `setup`, `sync`, `finish`, polls, hooks and notify commands. The model never sees them."""
     delegate: Annotated[bool | tuple[str, ...], WrapValidator(_delegate)] = False
-    """Offers [sub-agents](tasks.md#sub-agents): `true` for every agent, or a list of them."""
+    """Offers [sub-agents](sub-agents.md): `true` for every agent, or a list of them."""
     deliver: bool = False
     """Offers the tool [`deliver`](files.md#deliver-files), which keeps a file with the task."""
     questions: bool | None = None
