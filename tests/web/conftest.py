@@ -15,10 +15,14 @@ DESKTOP, PHONE = {"width": 1280, "height": 720}, {"width": 360, "height": 700}
 SETTINGS = """
 delegate = true
 gates.ask = ["stub__eff*"]
+webhooks.listen = "127.0.0.1:%d"
 [providers.away]
 api = "anthropic"
 api_key = "for-a-port-that-nothing-listens-on"
 base_url = "http://127.0.0.1:%d"
+[models."mock:spare"]
+context_window = 200000
+price = { input = 1, output = 1 }
 [models."away:m"]
 context_window = 200000
 price = { input = 1, output = 1 }
@@ -45,7 +49,7 @@ def site(shared_site):
 
 @pytest.fixture(scope="package")
 def shared_site(tmp_path_factory, warm_socket):
-    with contextlib.closing(Site(tmp_path_factory.mktemp("site"), SETTINGS % free_port())) as made:
+    with contextlib.closing(Site(tmp_path_factory.mktemp("site"), SETTINGS % (free_port(), free_port()))) as made:
         tools = made.root / "tools.json"
         tools.write_text(json.dumps([{"name": "odd", "description": MARKUP, "inputSchema": {"type": "object"}}]))
         made.stub("ask", "modern", f"tools={tools}")

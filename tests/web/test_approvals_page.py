@@ -4,7 +4,7 @@ from playwright.sync_api import expect
 
 from support.model_api import say, use, use_all
 from support.world import until
-from web.conftest import MARKUP
+from web.conftest import MARKUP, look_again
 
 
 def test_a_call_is_approved_on_a_phone(phone, site):
@@ -53,6 +53,7 @@ def test_a_card_decided_elsewhere_keeps_its_place_and_the_next_keeps_what_was_ty
     place = cards.last.evaluate("card => card.offsetTop")
 
     site.api.post(f"/v1/tasks/{first['id']}/cancel").raise_for_status()
+    look_again(phone)
 
     expect(cards.first.get_by_role("status")).to_have_text("withdrawn.")
     assert abs(cards.last.evaluate("card => card.offsetTop") - place) <= 1
@@ -75,7 +76,7 @@ def test_a_double_tap_cannot_approve_the_next_call(fresh_page, site):
     approve.click()
 
     until(lambda: len(site.events(task, "approval_requested")) == 2)
-    fresh_page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")  # It looks again with no time passing.
+    look_again(fresh_page)  # with no time passing
     expect(fresh_page.locator(".approval")).to_contain_text("unmeant")
     expect(approve).to_be_disabled()
 

@@ -84,9 +84,10 @@ def test_the_theme_follows_the_system_until_one_is_chosen(fresh_page):
     expect(fresh_page.locator("body")).to_have_css("background-color", light)
 
 
-def test_a_new_daemon_says_how_to_begin_and_when_its_cap_holds_a_task(fresh_page, tmp_path):
+def test_a_new_daemon_says_how_to_begin_and_when_its_cap_holds_a_task(fresh_page, tmp_path, warm_socket):
     with contextlib.closing(Site(tmp_path, "budget.daily_usd = 0.0001\nsandbox.enabled = false")) as fresh:
-        forking(fresh).serve()
+        forking(fresh).warm_socket = warm_socket
+        fresh.serve()
         fresh_page.visit("/", fresh.url)
         for words in ("Nothing needs you.", "Nothing was spent", "No tasks yet."):
             expect(fresh_page.get_by_text(words)).to_be_visible()
