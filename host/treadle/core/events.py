@@ -275,6 +275,7 @@ class ChildEnded(Happened):
     nano_usd: int
     seconds: float
     wait_seconds: float = 0
+    estimated: bool = False  # some of `nano_usd` is
     outcome_unknown: bool = False  # of one of its writes, so the parent stops for a person too
     unknown_writes: tuple[UnknownWrite, ...] = ()  # all of them, whether or not it stopped for one
 

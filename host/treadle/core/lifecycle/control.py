@@ -154,7 +154,8 @@ def report_to_parent(
     if child.id not in parent.children.running:
         return []
     state = read_state()
-    return [_report_damage(child) if isinstance(state, DamagedJournal) else report(state, stopped)]
+    ended = _report_damage(child) if isinstance(state, DamagedJournal) else report(state, stopped)
+    return [ended.model_copy(update={"estimated": child.estimated})]
 
 
 def _report_damage(child: TaskRow) -> ev.ChildEnded:

@@ -166,7 +166,7 @@ def _approval_decided(task: TaskRow, now: float) -> TaskRow:
 def _child_ended(task: TaskRow, ended: ev.ChildEnded, now: float) -> TaskRow:
     """The parent pays for its child, and is due again if it was in the queue."""
     steps, tokens, nano_usd = task.steps + ended.steps, task.tokens + ended.tokens, task.nano_usd + ended.nano_usd
-    task = task._replace(steps=steps, tokens=tokens, nano_usd=nano_usd)
+    task = task._replace(steps=steps, tokens=tokens, nano_usd=nano_usd, estimated=task.estimated or ended.estimated)
     return _queued(task, now) if task.status == "queued" else task
 
 
