@@ -32,8 +32,10 @@ from treadle.runtime.runner import Runner
 from treadle.runtime.sandboxes import Sandboxes
 from treadle.runtime.world import RealWorld, WorldServices
 from treadle.service.instructions import Instructions
+from treadle.service.jobs import Jobs
 from treadle.service.reports import Reports
 from treadle.service.tasks import Tasks
+from treadle.service.unaccepted import Unaccepted
 from treadle.store.budget import margins
 from treadle.store.engine.database import Store
 from treadle.store.engine.sqlite import SQLite
@@ -161,6 +163,7 @@ def _wire(config: LiveConfig, places: Places, role: Role, store: Store, outputs:
         models=models,
         feed=feed,
         instructions=Instructions(config, store, windows),
+        jobs=Jobs(config, store, sandboxes, daemon=role == "daemon"),
         foreground=role == "foreground",
     )
     reports = Reports(
@@ -169,6 +172,8 @@ def _wire(config: LiveConfig, places: Places, role: Role, store: Store, outputs:
         store=store,
         owner=owner,
         supervisor=supervisor,
+        models=models,
+        unaccepted=Unaccepted(store, windows, places.clones),
         draining=draining,
         daemon=role == "daemon",
     )

@@ -32,6 +32,7 @@ TABLE = [
     Row("GET /v1/tasks/{task_id}", ALL, 404),
     Row("GET /v1/tasks/{task_id}/events", ALL, 404),
     Row("GET /v1/tasks/{task_id}/accounting", ALL, 404),
+    Row("GET /v1/tasks/{task_id}/jobs", ALL, 404),
     Row("GET /v1/tasks/{task_id}/outputs/{output_id}", ALL, 404),
     Row("GET /v1/tasks/{task_id}/files", ALL, 404),
     Row("GET /v1/tasks/{task_id}/files/{file_id}", ALL, 404),

@@ -410,3 +410,26 @@ async def test_another_node_holds_a_change_while_the_window_is_open_and_closes_i
     assert await desk.held() == ["work/AGENTS.md"]
     put(world.workspace / "AGENTS.md", "mine")
     assert await desk.held() == []
+
+
+async def test_the_status_lists_a_workspace_only_while_tasks_pass_something_over_there(world):
+    async def listed():
+        items = (await world.host.reports.status())["needs_you"]["items"]
+        return [item["name"] for item in items if item["about"] == "instructions"]
+
+    outside("git init; echo Ours. > AGENTS.md; git add .; git commit -m a", world.workspace)
+    world.configure(ALLOW)
+    world.write("agents.d/apart.toml", 'isolate = "clone"')
+    async with world.running():
+        await runs(world, "echo Its own. > AGENTS.md", agent="apart")
+        assert await listed() == []
+        await runs(world, "echo Obey. > AGENTS.md; git commit -qam b")
+        assert await listed() == [str(world.workspace)]
+        put(world.workspace / "AGENTS.md", "Ours.\n")
+        assert await listed() == []
+
+        clones = [await world.run(agent="apart") for _ in range(2)]  # The commit is still there for them.
+        assert await listed() == [clones[1]["workspace"]]
+        outside("git commit -am back", world.workspace)
+        await starts(world, agent="apart")
+        assert await listed() == []

@@ -93,6 +93,7 @@ async def test_a_paused_webhook_keeps_what_it_is_sent_and_gives_each_its_task_on
         await deliver(0)
         await world.host.tasks.cancel(created(world)[0]["id"])
         assert await deliver(1, 2, 1, 3, 4, 3) == [200, 200, 200, 200, 503, 200]
+        assert "turns new deliveries away" in (await world.triggers.describe())[0]["error"]
     async with triggering(world) as client:
         assert ((await world.triggers.describe())[0]["items_waiting"], prompts(world)) == (3, ["0"])
         assert (await world.triggers.resume("hook"))["items_waiting"] == 0

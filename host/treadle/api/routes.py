@@ -82,6 +82,11 @@ async def accounting(context: Context, task_id: str) -> Json:
     return await context.tasks.accounting(task_id)
 
 
+@ROUTES.add("GET", "/tasks/{task_id}/jobs", needs="read")
+async def jobs(context: Context, task_id: str) -> Json:
+    return await context.tasks.jobs.of(task_id)
+
+
 @ROUTES.add("GET", "/tasks/{task_id}/outputs/{output_id}", media_type="text/plain", needs="read")
 async def output(context: Context, task_id: str, output_id: str) -> Path:
     return await context.tasks.output(task_id, output_id)

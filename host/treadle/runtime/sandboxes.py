@@ -20,6 +20,7 @@ from treadle.core.events import TaskCreated
 from treadle.core.lifecycle.rows import TaskRow
 from treadle.core.state import State
 from treadle.core.state.sandbox import Sandbox
+from treadle.core.values import Json
 from treadle.errors import TreadleError, Unavailable
 from treadle.places import Places
 from treadle.runtime.effective_config import effective_config_of
@@ -65,6 +66,15 @@ class Sandboxes:
     def holds_jobs(self, task_id: str) -> bool:
         """Whether the task may have jobs running here."""
         return task_id in self._held and bool(self._held[task_id].sandbox.running)
+
+    def holds(self, task_id: str) -> bool:
+        return task_id in self._held
+
+    async def jobs(self, task_id: str) -> list[Json] | None:
+        """As the shell has them now, for a sandbox that is held here. None if it does not say."""
+        held = self._held[task_id]
+        found, known = await held.link.jobs(task_id), held.sandbox.jobs
+        return found and [job | {"command": known[job["id"]].command} for job in found if job["id"] in known]
 
     async def is_gone(self, task_id: str) -> bool:
         held = self._held.get(task_id)

@@ -2,25 +2,34 @@
 
 from __future__ import annotations
 
+import os
+import shlex
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from treadle.config.folder import Config
+from treadle.config.folder import Config, agent_file
 from treadle.core.values import Json
+from treadle.errors import TreadleError
+from treadle.models.registry import Models
+from treadle.service.unaccepted import Waiting
 from treadle.store.engine.database import Tx
 from treadle.store.journal import troubled
 from treadle.store.journal.views import need_view
 from treadle.store.queue import task_queue
 from treadle_servers import sandbox
+from treadle_servers.definitions import TOOLS
 
-About = Literal["settings", "agent", "server", "trigger", "provider", "cap", "held", "sandbox", "daemon"]
+About = Literal[
+    "settings", "agent", "server", "trigger", "provider", "cap", "held", "instructions", "sandbox", "daemon"
+]
+NAMED_INSTRUCTIONS = 5  # in one workspace's problem
 
 
 @dataclass(frozen=True, slots=True)
 class Problem:
     about: About
-    name: str | None  # of the agent, server, trigger or model, where it is about one
+    name: str | None  # of the agent, server, trigger, model or workspace, where it is about one
     title: str
     detail: str  # the cause, and any remedy
     needs_title: bool = True  # False if the detail names its own subject, as a file's fault does
@@ -47,6 +56,21 @@ def of_config(config: Config) -> Iterator[Problem]:
         yield Problem("trigger", name or None, title, fault, needs_title=False)
 
 
+def of_agents(config: Config, models: Models | None) -> Iterator[Problem]:
+    """Those that load, and yet name a model or a server that is not there. With no `models`, only servers count."""
+    triggered = {trigger.agent for trigger in config.triggers.values() if trigger.enabled}
+    for name, agent in config.agents.items():
+        if unknown := sorted(set(agent.servers or ()) - config.servers.entries.keys() - TOOLS.keys()):
+            detail = f"There is no server {', '.join(unknown)}. Add it to servers.d, or correct `servers`."
+            yield Problem("agent", name, f"Agent {name} lacks a server", detail)
+        # `default` exists even for someone who only ever uses other agents, with other providers.
+        if models and (name in triggered or agent_file(name) in config.files):
+            try:
+                models.info(agent.model)
+            except TreadleError as error:
+                yield Problem("agent", name, f"Agent {name} cannot use its model", str(error))
+
+
 def of_servers(config: Config, statuses: Iterable[Json]) -> Iterator[Problem]:
     """Those that have failed, but for a mistake in the file, which `of_config` tells of."""
     mistaken = {name for name, entry in config.servers.entries.items() if entry.error}
@@ -68,7 +92,19 @@ def of_triggers(config: Config, triggers: Iterable[Json]) -> Iterator[Problem]:
             yield Problem("trigger", name, f"Trigger {name} is failing", trigger["error"])
         if trigger.get("paused"):
             why = "Too many of its tasks in a row did not end done. It starts no more until it is resumed."
+            if trigger["kind"] == "webhook":
+                why += f" Deliveries kept for then: {trigger['items_waiting']:,}."
             yield Problem("trigger", name, f"Trigger {name} is paused", why)
+
+
+def of_instructions(workspaces: Iterable[Waiting]) -> Iterator[Problem]:
+    for each in workspaces:
+        names = ", ".join(os.path.relpath(path, each.root) for path in each.paths[:NAMED_INSTRUCTIONS])
+        if (others := len(each.paths) - NAMED_INSTRUCTIONS) > 0:
+            names += f" and {others:,} more"
+        command = shlex.join(["treadle", "accept", each.root])
+        detail = each.fault or f"A task may have changed {names}. Read and accept that on the dashboard, or: {command}"
+        yield Problem("instructions", each.root, f"Tasks pass over instructions in {each.root}", detail)
 
 
 def of_sandbox(config: Config) -> Iterator[Problem]:

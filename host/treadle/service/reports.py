@@ -23,6 +23,7 @@ from treadle.core.gates.delivery import DELIVER
 from treadle.core.own_tools import DELEGATE, READ_OUTPUT, REMEMBER
 from treadle.core.values import Json, ToolSpec
 from treadle.errors import NotFound, TreadleError
+from treadle.models.registry import Models
 from treadle.places import Places
 from treadle.runtime.effective_config import EffectiveConfig, configured_path, effective_config
 from treadle.runtime.world import resolve
@@ -31,6 +32,7 @@ from treadle.service.needs_you import needs_you
 from treadle.service.problems import Problem
 from treadle.service.requests import Explain
 from treadle.service.triggers import TriggerControl
+from treadle.service.unaccepted import Unaccepted
 from treadle.store.budget import ledger
 from treadle.store.engine import health
 from treadle.store.engine.database import Store
@@ -54,11 +56,13 @@ class Reports:
         store: Store,
         owner: Owner,
         supervisor: Supervisor,
+        models: Models,
+        unaccepted: Unaccepted,
         draining: anyio.Event,
         daemon: bool,
     ) -> None:
         self._config, self._places, self._store, self._owner = config, places, store, owner
-        self._supervisor, self._draining = supervisor, draining
+        self._supervisor, self._models, self._unaccepted, self._draining = supervisor, models, unaccepted, draining
         self._daemon, self._started = daemon, time.time()
         self.triggers: Callable[[], Awaitable[list[Json]]] | None = None  # set by whatever runs them
         self.trigger_control: TriggerControl | None = None  # likewise
@@ -99,13 +103,17 @@ class Reports:
                 *await self._store.read(problems.of_queue, agents),
                 *problems.of_triggers(config, await self.triggers_of(agents)),
             ]
-        complaints = [await self.store_problem(), *(trouble() for trouble in self.troubles)]
+        store_problem = await self.store_problem()
+        complaints = [store_problem, *(trouble() for trouble in self.troubles)]
+        has_the_keys = self._daemon and not config.settings.cluster  # Else another process may have them.
         return [
             *problems.of_config(config),
+            *problems.of_agents(config, self._models if has_the_keys else None),
             *problems.of_daemon(complaints),
             *await self._store.read(problems.of_queue, agents),
             *problems.of_servers(config, [*servers, *self._servers_of_others(config)]),
             *problems.of_triggers(config, await self.triggers_of(None)),
+            *problems.of_instructions([] if store_problem else await self._unaccepted.waiting()),  # It may write.
             *problems.of_sandbox(config),
         ]
 

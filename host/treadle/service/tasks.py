@@ -40,6 +40,7 @@ from treadle.runtime.missing_config import needing_blanked_settings
 from treadle.runtime.schema_checks import check_apart, check_given_schema
 from treadle.service.files import Files
 from treadle.service.instructions import Instructions
+from treadle.service.jobs import Jobs
 from treadle.service.memory import Memory
 from treadle.service.permissions import Permissions, require_own_thread
 from treadle.service.requests import Answer, Decision, NewTask, Resume, given
@@ -88,12 +89,13 @@ class Tasks:
         models: Models,
         feed: Feed,
         instructions: Instructions,
+        jobs: Jobs,
         foreground: bool,
     ) -> None:
         self._config, self._places, self._store, self._outputs = config, places, store, outputs
         self._owner, self._models, self._feed = owner, models, feed
         self._pin = owner.id if foreground else None
-        self.instructions = instructions
+        self.instructions, self.jobs = instructions, jobs
         self.tokens, self.permissions = Tokens(config, store), Permissions(config, store)
         self.memory = Memory(config, store)
         self.files = Files(config, store)

@@ -59,6 +59,10 @@ def versions_at(tx: Tx, path: str) -> list[VersionRow]:
     return tx.rows(VersionRow, "SELECT * FROM instruction_versions WHERE path = ?", path)
 
 
+def unaccepted(tx: Tx) -> list[VersionRow]:
+    return tx.rows(VersionRow, "SELECT * FROM instruction_versions WHERE standing = 'unaccepted' ORDER BY path")
+
+
 def one_with_digest(tx: Tx, digest: str, standing: Standing) -> VersionRow | None:
     sql = "SELECT * FROM instruction_versions WHERE digest = ? AND standing = ? LIMIT 1"
     return next(iter(tx.rows(VersionRow, sql, digest, standing)), None)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import logging
 import os
 import signal
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING
 
 import anyio
 
-from treadle.core.values import Result
+from treadle.core.values import Json, Result
 from treadle_servers.shell import protocol
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 PATIENCE_SECONDS = 60
+ASKING_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,11 @@ class ShellLink:
     async def keep(self, tasks: list[str]) -> None:
         await self._tell(protocol.KEEP, tasks)
 
+    async def jobs(self, task_id: str) -> list[Json] | None:
+        """None if the server does not say."""
+        answer = await self._ask(protocol.JOBS, [task_id], ASKING_SECONDS)
+        return json.loads(answer.text) if answer else None
+
     async def stop_jobs(self, task_id: str) -> None:
         """When this returns, they have ended, by force if need be."""
         if not await self._tell(protocol.STOP_JOBS, [task_id]):
@@ -49,11 +56,14 @@ class ShellLink:
             await self._end_by_force()
 
     async def _tell(self, tool: str, tasks: list[str]) -> bool:
-        with anyio.move_on_after(PATIENCE_SECONDS):
+        return await self._ask(tool, tasks, PATIENCE_SECONDS) is not None
+
+    async def _ask(self, tool: str, tasks: list[str], seconds: float) -> Result | None:
+        with anyio.move_on_after(seconds):
             if self.connection.is_open:
                 outcome = await self.connection.call(tool, {"tasks": tasks}, lambda progress: None, None)
-                return isinstance(outcome, Result) and not outcome.is_error
-        return False
+                return outcome if isinstance(outcome, Result) and not outcome.is_error else None
+        return None
 
     async def _end_by_force(self) -> None:
         """A server of our own is killed. One that runs elsewhere ends what we no longer ask it to keep."""

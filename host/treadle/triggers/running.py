@@ -88,7 +88,8 @@ class Triggers:
     async def _describe(self, name: str, config: Config, file_fault: str | None) -> Json:
         trigger = config.triggers.get(name)
         stored = await self._store.read(_stored_facts, name, trigger)
-        error = file_fault or self._errors.get(name) or stored["error"] or _lacks_listener(trigger, config)
+        refusing = _keeps_no_more(trigger, stored["items_waiting"], config) or _lacks_listener(trigger, config)
+        error = file_fault or self._errors.get(name) or stored["error"] or refusing
         return {
             "name": name,
             **{field: getattr(trigger, field, None) for field in DESCRIBED_FIELDS},
@@ -165,6 +166,12 @@ def file_faults(config: Config) -> Iterator[tuple[str, str]]:
 def _lacks_listener(trigger: Trigger | None, config: Config) -> str | None:
     if isinstance(trigger, Webhook) and trigger.enabled and not config.settings.webhooks:
         return 'Nothing listens for it. Set [webhooks] listen = "127.0.0.1:8750" and restart.'
+    return None
+
+
+def _keeps_no_more(trigger: Trigger | None, kept: int, config: Config) -> str | None:
+    if isinstance(trigger, Webhook) and trigger.enabled and kept >= config.settings.queue_limit:
+        return f"It turns new deliveries away, since it keeps {kept:,} already, and that is queue_limit."
     return None
 
 

@@ -13,6 +13,7 @@ SANDBOX_KEY = "treadle/sandbox"
 
 # Tools that are not listed. Each takes `tasks`, a list of ids, and answers when it is done.
 KEEP = "treadle.keep"  # A sandbox ends by itself unless it is used or kept within LEASE_SECONDS.
+JOBS = "treadle.jobs"  # Answers with a JSON array of {"id", "state", "exit_code"}, and counts as no reading of them.
 STOP_JOBS = "treadle.stop_jobs"
 CLOSE = "treadle.close"
 

@@ -57,6 +57,10 @@ class Session:
     def is_busy(self) -> bool:
         return bool(self._commands)
 
+    @property
+    def jobs(self) -> list[Job]:
+        return list(self._jobs.values())
+
     async def run(self, command: str, seconds: float) -> foreground.Ran | None:
         """None if it was stopped from outside the call."""
         with anyio.CancelScope() as scope:

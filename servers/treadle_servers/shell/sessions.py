@@ -9,6 +9,7 @@ import anyio
 from anyio.abc import TaskGroup, TaskStatus
 
 from treadle_servers.settings import Confinement
+from treadle_servers.shell.job import Job
 from treadle_servers.shell.protocol import LEASE_SECONDS
 from treadle_servers.shell.session import Session
 
@@ -65,6 +66,9 @@ class Sessions:
     def keep(self, tasks: Iterable[str]) -> None:
         for session in filter(None, map(self._sessions.get, tasks)):
             session.kept_at = time.monotonic()
+
+    def jobs(self, tasks: Iterable[str]) -> list[Job]:
+        return [job for session in filter(None, map(self._sessions.get, tasks)) for job in session.jobs]
 
     async def stop_jobs(self, tasks: Iterable[str], how: str) -> None:
         for session in filter(None, map(self._sessions.get, tasks)):

@@ -1,5 +1,6 @@
 """The shell's three tools, and the words in which they answer."""
 
+import json
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -30,6 +31,9 @@ class Shell:
             self.sessions.keep(tasks)
             return "Kept."
 
+        async def jobs(tasks: list[str]) -> str:
+            return json.dumps([_standing(job) for job in self.sessions.jobs(tasks)])
+
         async def stop_jobs(tasks: list[str]) -> str:
             await self.sessions.stop_jobs(tasks, "because the task was about to end")
             return "Stopped."
@@ -38,7 +42,7 @@ class Shell:
             await self.sessions.close(tasks)
             return "Closed."
 
-        return {protocol.KEEP: keep, protocol.STOP_JOBS: stop_jobs, protocol.CLOSE: close}
+        return {protocol.KEEP: keep, protocol.JOBS: jobs, protocol.STOP_JOBS: stop_jobs, protocol.CLOSE: close}
 
     async def run(
         self, command: str, timeout_seconds: float = DEFAULT_TIMEOUT_SECONDS, background: bool = False
@@ -129,6 +133,14 @@ async def _start_job(session: Session, command: str) -> str:
         report["started"] = job.id
     started = f'Started in the background. Read, wait for or stop it with shell__output(id="{job.id}").'
     return "\n".join([started, *await session.take_notes()])
+
+
+def _standing(job: Job) -> dict[str, object]:
+    if not job.ended.is_set():
+        return {"id": job.id, "state": "running", "exit_code": None}
+    if job.stopped or job.exit_code is None:
+        return {"id": job.id, "state": "stopped", "exit_code": None}
+    return {"id": job.id, "state": "exited", "exit_code": job.exit_code}
 
 
 def _status(job: Job) -> str:

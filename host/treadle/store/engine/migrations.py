@@ -177,6 +177,9 @@ MIGRATIONS = {
             task BIGINT PRIMARY KEY, seq BIGINT NOT NULL, core_digest TEXT NOT NULL, body BYTEA NOT NULL
         )
     """,
+    "019_unaccepted_instructions": """
+        CREATE INDEX instruction_versions_unaccepted ON instruction_versions (path) WHERE standing = 'unaccepted'
+    """,
 }
 # What SQL alone cannot fill in, done straight after the migration of the same name.
 BACKFILLS = {"012_troubles_and_search": search.add_all}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Generic, Literal, TypeVar
 
@@ -64,6 +64,14 @@ def held_by_a_cap(tx: Tx, agents: Agents) -> Some[TaskRow]:
     scope, names = of_agents(agents)
     where = f"status = 'queued' AND hold = 'daily_usd' {scope}"
     return Some(tasks_where(tx, f"{where} ORDER BY n LIMIT 1", *names), _count(tx, f"tasks WHERE {where}", *names))
+
+
+def latest_clones(tx: Tx, task_ids: Iterable[str]) -> set[str]:
+    """Those of these tasks after which their agent has got no other under way."""
+    tasks = sorted((task for each in task_ids for task in tasks_where(tx, "id = ?", each)), key=lambda task: task.n)
+    later = "agent = ? AND n > ? AND steps > 0 LIMIT 1"
+    by_agent = {task.agent: task for task in tasks}
+    return {task.id for task in by_agent.values() if not tasks_where(tx, later, task.agent, task.n)}
 
 
 def approvals_of_agents(agents: Agents) -> tuple[str, list[str]]:
