@@ -2,8 +2,10 @@
 
 import threading
 
+import httpx2
 from playwright.sync_api import expect
 
+from support.hooks import from_github, hook
 from support.model_api import fail, say, use
 from support.programs import need
 from support.repository import git
@@ -125,10 +127,15 @@ def test_instructions_that_a_task_wrote_are_read_and_accepted(page, site, tmp_pa
     task = site.finish("Write rules", use("shell__run", {"command": "echo Use tabs. > AGENTS.md"}), agent="scribe")
     page.visit(f"/tasks/{task['id']}")
     expect(page.locator(".instruction pre")).to_have_text("Use tabs.")
+    assert f"treadle accept {tmp_path}" in site.cli("status").stdout
+    page.visit("/")
+    page.locator(".need", has_text="AGENTS.md").get_by_role("link").click()
+    expect(page.locator(".instruction pre")).to_have_text("Use tabs.")
 
     page.get_by_role("button", name="Accept this version").click()
 
-    expect(page.get_by_text("Instructions passed over")).to_be_hidden()
+    expect(page.get_by_text("Nothing here waits to be accepted.")).to_be_visible()
+    assert "AGENTS.md" not in site.api.get("/v1/status").text
     assert "Use tabs." in site.events(site.finish("Next", agent="scribe"), "task_prepared")[0]["system"]
 
 
@@ -148,3 +155,26 @@ def test_a_trigger_is_run_pauses_and_is_resumed(page, site):
 
     expect(card).to_contain_text("Next run")
     assert "Trigger frail" not in site.api.get("/v1/status").text
+
+
+def test_what_a_paused_webhook_keeps_is_counted_until_each_has_its_task(page, site):
+    def deliver(n):
+        url = f"http://{site.api.get('/v1/status').json()['webhooks']}/hooks/hook"
+        return httpx2.post(url, **from_github({"n": n}), trust_env=False, verify=False).json()
+
+    hook(site, pause_after=1, prompt="{{ payload.n | trusted }}")
+    site.api.get("/v1/servers")
+    site.model.will(fail(401))
+    site.wait(deliver(0))
+    assert [deliver(1), deliver(2)] == [{"kept": "paused"}] * 2
+    page.visit("/")
+    expect(page.locator(".need", has_text="Trigger hook is paused")).to_contain_text("Deliveries kept for then: 2.")
+    page.visit("/triggers")
+    card = page.locator(".card", has_text="/hooks/hook")
+    expect(card).to_contain_text("2 deliveries, kept until it is resumed")
+
+    card.get_by_role("button", name="Resume").click()
+
+    expect(card).not_to_contain_text("In line")
+    tasks = site.api.get("/v1/tasks", params={"trigger": "hook"}).json()["items"]
+    assert [site.wait(task)["prompt"] for task in tasks] == ["2", "1", "0"]

@@ -209,3 +209,58 @@ def test_a_forms_error_names_no_flag(page, site):
     page.get_by_role("spinbutton", name="Steps").fill("9")
     expect(error).to_have_count(0)
     excuse(page, "409")
+
+
+def test_an_answer_outlasts_a_suggestion_a_look_at_its_task_and_coming_too_late(page, site):
+    add_agent(site, "curious", "questions = true")
+    task = site.finish("Ask me", use("ask_user", {"question": "Which?", "choices": ["main", "next"]}), agent="curious")
+    page.visit("/approvals")
+    page.get_by_label("Your answer").fill("But wait for Friday.")
+    page.get_by_role("button", name="main").click()
+    page.get_by_role("button", name="next").click()
+
+    page.get_by_role("link", name="Ask me").click()
+    expect(page.locator("h1")).to_have_text("Ask me")
+    expect(page.get_by_label("Your answer")).to_have_value("next\nBut wait for Friday.")
+
+    page.route("**/answer", lambda route: (site.api.post(f"/v1/tasks/{task['id']}/cancel"), route.continue_()))
+    page.get_by_role("button", name="Answer").click()
+    expect(page.locator(".approval")).to_contain_text("was not sent: next But wait for Friday.")
+    excuse(page, "409")
+
+
+def test_a_note_that_is_being_edited_outlasts_another_page_and_its_own_deletion(page, site):
+    add_agent(site, "keeper", "memory = true")
+    note = {"agent": "keeper", "name": "hours", "text": "Nine to five."}
+    site.api.post("/v1/memory", json=note).raise_for_status()
+    page.visit("/notes")
+    page.get_by_text("Add a note").click()
+    page.get_by_label("Name").fill("half typed")
+    page.get_by_text("Edit", exact=True).click()
+    text = page.locator("section.card").get_by_label("Text")
+    text.fill("Ten to six.")
+
+    page.visit("/agents")
+    page.visit("/notes")
+    expect(text).to_be_visible()
+    site.api.post("/v1/memory", json=note | {"text": ""}).raise_for_status()
+    look_again(page)
+
+    expect(page.get_by_text("no longer listed")).to_be_visible()
+    expect(text).to_have_value("Ten to six.")
+    expect(page.get_by_label("Name")).to_have_value("half typed")
+
+
+def test_a_task_is_not_sent_without_the_attachments_that_a_reload_lost(page, site):
+    page.visit("/new")
+    page.get_by_label("What should the agent do?").fill("Sum the attached")
+    page.get_by_label("Attachments").set_input_files({"name": "in.csv", "mimeType": "text/csv", "buffer": b"1"})
+    page.reload()
+
+    page.get_by_role("button", name="Submit task").click()
+
+    expect(page.get_by_role("alert").filter(has_text="lost in a reload")).to_be_visible()
+    assert "Sum the attached" not in site.api.get("/v1/tasks").text
+    page.get_by_role("button", name="Go on without them").click()
+    page.get_by_role("button", name="Submit task").click()
+    expect(page.locator("h1")).to_have_text("Sum the attached")

@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from support.model_api import use
-from web.conftest import excuse, go_to, look_again
+from web.conftest import excuse, go_to, login_link, look_again
 
 
 def sign_in(page, site, name, role, route, **limits):
@@ -52,3 +52,12 @@ def test_a_submitter_for_one_agent_steers_its_own_tasks_until_it_is_revoked(stra
     site.api.post("/v1/tokens/builds/revoke").raise_for_status()
     look_again(stranger)
     expect(stranger.get_by_label("Token")).to_be_visible()
+
+
+def test_a_tab_follows_a_sign_in_from_another(fresh_page, site):
+    sign_in(fresh_page, site, "onlooker", "viewer", "/agents")
+
+    fresh_page.context.new_page().goto(login_link(site.url))
+
+    expect(fresh_page.locator("header").get_by_role("link", name="New task")).to_be_visible()
+    expect(fresh_page.locator("footer")).not_to_contain_text("onlooker")

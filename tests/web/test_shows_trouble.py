@@ -1,18 +1,22 @@
 """The dashboard never says that all is well when it is not."""
 
-import json
 import re
 import time
 
 from playwright.sync_api import expect
 
-from support.model_api import fail, say, use_all
+from support.model_api import fail, say, use, use_all
 from support.world import until
 from web.conftest import add_agent, excuse, look_again
 
 
 def needs(page):
     return page.locator(".card", has=page.get_by_role("heading", name="Needs you"))
+
+
+def calm_status(site):
+    nothing = {"total": 0, "counts": {"approval": 0, "failed": 0}, "items": []}
+    return site.api.get("/v1/status").json() | {"needs_you": nothing}
 
 
 def metric(site, name):
@@ -117,10 +121,8 @@ def test_the_chart_leaves_out_what_has_left_the_last_24_hours(page, site):
 
 
 def test_the_all_clear_is_withdrawn_while_the_daemon_gives_no_status(page, site):
-    calm = site.api.get("/v1/status").json() | {
-        "needs_you": {"total": 0, "counts": {"approval": 0, "failed": 0}, "items": []}
-    }
-    page.route("**/v1/status", lambda route: route.fulfill(body=json.dumps(calm)))
+    calm = calm_status(site)
+    page.route("**/v1/status", lambda route: route.fulfill(json=calm))
     page.visit("/")
     expect(needs(page)).to_contain_text("Nothing needs you")
 
@@ -133,3 +135,45 @@ def test_the_all_clear_is_withdrawn_while_the_daemon_gives_no_status(page, site)
     look_again(page)
     expect(page.locator("#trouble")).to_be_hidden()
     excuse(page, "ERR_FAILED")
+
+
+def test_the_all_clear_is_withdrawn_while_the_daemon_hangs(fresh_page, site):
+    calm, unanswered = calm_status(site), []
+    fresh_page.route("**/v1/status", lambda route: unanswered.append(route))
+    fresh_page.route("**/v1/status", lambda route: route.fulfill(json=calm), times=1)
+    fresh_page.clock.install()
+    fresh_page.visit("/")
+    expect(needs(fresh_page)).to_contain_text("Nothing needs you")
+
+    fresh_page.clock.fast_forward(9000)
+
+    expect(needs(fresh_page)).to_contain_text("There is no telling yet")
+    until(lambda: fresh_page.evaluate("true") and unanswered)[0].fulfill(json=calm)
+    expect(needs(fresh_page)).to_contain_text("Nothing needs you")
+
+
+def test_an_agent_that_loads_but_cannot_work_is_a_problem(page, site):
+    add_agent(site, "lost", 'model = "nowhere:m"\nservers = ["fs", "githb"]')
+
+    for route in ("/", "/agents"):
+        page.visit(route)
+        expect(page.locator("main")).to_contain_text("Agent lost cannot use its model")
+        expect(page.locator("main")).to_contain_text("There is no server githb.")
+
+
+def test_a_server_that_is_down_is_on_its_page_whichever_agent_is_chosen(page, site):
+    add_agent(site, "default", 'servers = ["stub"]')
+    page.visit("/")
+
+    page.get_by_role("link", name="Server broken is down").click()
+
+    expect(page.get_by_role("heading", name="stub")).to_be_visible()
+    expect(page.locator("main")).to_contain_text("no-such-program")
+
+
+def test_a_parent_is_marked_for_its_childs_estimated_spend(page, site):
+    handed = use("delegate", {"prompt": "Unmetered help"}), say("Helped.", no_usage=True)
+    site.finish("Pay for a child", *handed, agent="editor")
+    page.visit("/tasks")
+
+    expect(page.locator(".row", has_text="Pay for a child")).to_contain_text("estimated")

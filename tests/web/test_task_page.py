@@ -117,8 +117,10 @@ def test_a_long_task_shows_its_end_first_and_its_whole_prompt(page, site):
     expect(numbers.last).to_have_text("Step 60")
     assert numbers.count() < 60
     expect(page.locator(".prompt")).to_contain_text("The end.")
+    page.locator(".call summary").last.click()
     page.get_by_role("button", name="Show earlier steps").click()
     expect(numbers).to_have_text([f"Step {n}" for n in range(1, 61)])
+    expect(page.locator(".call[open] .output")).to_have_text("n58")
     expect(page.get_by_role("button", name="Show earlier steps")).to_be_hidden()
 
 

@@ -82,3 +82,41 @@ def test_an_escalated_child_of_a_finished_parent_is_not_counted_and_leads_to_its
     page.visit(f"/tasks/{child['id']}")
     page.get_by_role("link", name="Open the parent").click()
     expect(page.locator(".outcome")).to_contain_text("I did it myself.")
+
+
+def test_names_and_data_in_the_models_words_are_not_taken_for_markdown(page, site):
+    data = use("stub__echo", {"text": "a"}, text='{"glob": "*a*"}')
+    task = site.finish("Name it", data, say("I changed **only** src/__init__.py."))
+    page.visit(f"/tasks/{task['id']}")
+
+    expect(page.locator(".outcome strong")).to_have_text(["only"])
+    expect(page.locator(".step .markdown")).to_have_text(['{"glob": "*a*"}', "I changed only src/__init__.py."])
+
+
+def test_a_job_that_has_exited_says_so_before_the_model_has_read_it(page, site):
+    need("bwrap")
+    add_agent(site, "jobber", 'gates.allow = ["shell__run"]')
+    brief = use("shell__run", {"command": "until [ -e now ]; do sleep 0.05; done; exit 3", "background": True})
+    task = site.finish("Start it", brief, use("stub__effect", {"key": "k"}), agent="jobber")
+    page.visit(f"/tasks/{task['id']}")
+    expect(page.locator(".job .badge")).to_have_text("running")
+
+    (site.workspace / "now").touch()
+    until(lambda: "exited" in site.api.get(f"/v1/tasks/{task['id']}/jobs").text)
+    look_again(page)
+
+    expect(page.locator(".job .badge")).to_have_text("failed")
+    expect(page.locator(".job")).to_contain_text("exit code 3")
+
+
+def test_a_job_whose_sandbox_closed_while_its_task_waits_is_not_running(page, site):
+    need("bwrap")
+    add_agent(site, "jobber", 'gates.allow = ["shell__run"]')
+    endless = use("shell__run", {"command": "sleep 600", "background": True})
+    task = site.finish("Start it", endless, use("stub__effect", {"key": "k"}), agent="jobber")
+
+    add_agent(site, "jobber", 'gates.allow = ["shell__run"]\nsandbox.memory_mb = 777')
+    until(lambda: not site.api.get(f"/v1/tasks/{task['id']}/jobs").json()["items"])
+    page.visit(f"/tasks/{task['id']}")
+
+    expect(page.locator(".job .badge")).to_have_text("lost")

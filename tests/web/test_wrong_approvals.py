@@ -128,3 +128,36 @@ def test_a_denial_that_came_too_late_stays_on_the_page(page, site, route):
     expect(page.locator(".approval").get_by_role("alert")).to_contain_text("denial came too late")
     expect(page.locator(".approval").get_by_role("status")).to_contain_text("approved by")
     excuse(page, "409")
+
+
+def test_the_next_call_does_not_take_the_place_of_one_that_was_decided_elsewhere(page, site):
+    task, approval = asking(site, "Swapped", "harmless")
+    site.model.will(use("stub__effect", {"key": "harmful"}))
+    page.visit(f"/tasks/{task['id']}")
+    place = page.locator(".approval").evaluate("card => card.offsetTop")
+
+    site.api.post(f"/v1/approvals/{approval['id']}", json={"decision": "approve"}).raise_for_status()
+    site.wait(task)
+    look_again(page)
+
+    expect(page.locator(".approval")).to_contain_text(["harmless", "harmful"])
+    expect(page.locator(".approval").first.get_by_role("status")).to_contain_text("approved by")
+    assert page.locator(".approval").first.evaluate("card => card.offsetTop") == place
+
+
+@pytest.mark.parametrize(("then", "said"), [("Approve", ""), ("Deny", "Your denial came too late, and had no effect.")])
+def test_an_approval_whose_answer_was_lost_is_known_for_ones_own(page, site, then, said):
+    _, approval = asking(site, "Lost on the way back")
+    page.visit("/approvals")
+    refusal = page.locator(".approval").get_by_role("alert")
+    expect(refusal).to_be_attached()
+    page.route("**/v1/approvals?*", lambda route: route.abort())
+    page.route(f"**/v1/approvals/{approval['id']}", lambda route: (route.fetch(), route.abort()), times=1)
+    page.get_by_role("button", name="Approve").click()
+    expect(refusal).to_contain_text("may or may not have reached it")
+
+    page.get_by_role("button", name=then).click()
+
+    expect(page.locator(".approval").get_by_role("status")).to_contain_text("approved by dashboard")
+    expect(refusal).to_have_text(said)
+    excuse(page, "ERR_FAILED", "409")

@@ -30,7 +30,9 @@ def tree(text: str) -> list[Node] | None:
     for token in _flat(_parser().parse(text)):
         if token.hidden:  # the paragraphs of a tight list
             continue
-        if token.nesting < 0:
+        if token.markup == "__":  # In a model's words that is `__init__.py`, and hardly ever bold type.
+            stack[-1].append("__")
+        elif token.nesting < 0:
             stack.pop()
         elif token.nesting > 0:
             children: list[Node] = []

@@ -66,12 +66,17 @@ async function getJson(path, query, signal) {
   return (await request(`v1/${path}`, { query, signal: inTime })).json().catch(unreachable);
 }
 
-let asking = null;
+let [asking, identifiedBy] = [null, null];
 
+/** Again whenever the pass changes, as when someone signs in from another tab. */
 function identify() {
-  if (identity()) return null;
+  if (identity() && pass() === identifiedBy) return null;
+  const shown = pass();
   asking ??= getJson("whoami")
-    .then(setIdentity)
+    .then((found) => {
+      setIdentity(found);
+      identifiedBy = shown;
+    })
     .finally(() => (asking = null));
   return asking;
 }

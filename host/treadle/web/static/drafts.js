@@ -34,7 +34,7 @@ export class Draft {
     this.#save();
     try {
       const answer = await post(path, body, key);
-      if (key === this.#key) this.#clear(); // Else more was typed meanwhile, and that stays.
+      if (key === this.#key) this.clear(); // Else more was typed meanwhile, and that stays.
       return answer;
     } catch (error) {
       if (!(error instanceof NoAnswer)) this.unconfirmed = false;
@@ -43,7 +43,7 @@ export class Draft {
     }
   }
 
-  #clear() {
+  clear() {
     for (const input of this.#inputs) input.value = "";
     [this.#key, this.unconfirmed] = [newKey(), false];
     sessionStorage.removeItem(this.#name);

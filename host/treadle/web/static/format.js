@@ -1,7 +1,7 @@
 // Numbers, times and reasons in words.
 
 export const number = (value) => value.toLocaleString("en");
-export const count = (n, noun) => `${number(n)} ${noun}${n === 1 ? "" : "s"}`;
+export const count = (n, noun, plural = `${noun}s`) => `${number(n)} ${n === 1 ? noun : plural}`;
 export const compact = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 }).format;
 
 export function usd(value) {
@@ -17,8 +17,9 @@ export function bytes(n) {
 }
 
 export function duration(seconds) {
-  if (seconds < 60) return `${+seconds.toFixed(seconds < 10 ? 1 : 0)} s`;
-  if (seconds < 3600) return `${Math.round(seconds / 60)} min`;
+  if (seconds < 10) return `${+seconds.toFixed(1)} s`;
+  const [minutes, rest] = [Math.floor(seconds / 60), Math.floor(seconds % 60)];
+  if (seconds < 3600) return [minutes && `${minutes} min`, rest && `${rest} s`].filter(Boolean).join(" ");
   return seconds < 172_800 ? `${+(seconds / 3600).toFixed(1)} h` : `${Math.round(seconds / 86_400)} days`;
 }
 

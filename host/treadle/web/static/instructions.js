@@ -5,7 +5,7 @@ import { armed } from "./approvals/arming.js";
 import { exact, h, show, sync } from "./dom.js";
 import { Refusal } from "./errors.js";
 import { form } from "./forms.js";
-import { can, identity } from "./session.js";
+import { can } from "./session.js";
 import { code, notice, taskLink } from "./widgets.js";
 
 /** `look(path)` shows what is passed over in that workspace. The element is hidden while there is nothing. */
@@ -16,7 +16,6 @@ export function instructionsCard(signal) {
   const element = h("section.card.attention", { hidden: true }, h("header", h("h2", "Instructions passed over")), body);
 
   async function look(path) {
-    if (identity().agents) return; // Folders belong to no one agent, so such a token may not ask.
     const { items = [], error } = await get("instructions", { path }, signal).catch(asAnswer);
     sync(list, items, (item) => drawItem(item, () => look(path)));
     show(fault, error, (text) => notice("warn", text));
@@ -26,16 +25,15 @@ export function instructionsCard(signal) {
   return { element, look };
 }
 
-/** A file that is being changed cannot be shown just now. */
+/** As when a file is being changed, or the token is limited to agents, to none of which a folder belongs. */
 function asAnswer(error) {
-  if (!(error instanceof Refusal && error.status === 409)) throw error;
+  if (!(error instanceof Refusal && error.status < 500)) throw error;
   return { error: error.message };
 }
 
 function drawItem({ path, version, task_id, files }, lookAgain) {
   async function accept() {
-    await post("instructions/accept", { path, version });
-    await lookAgain();
+    await post("instructions/accept", { path, version }).finally(lookAgain);
   }
   const drawFile = (file) => [
     (file.note || file.path !== path) && h("small", code(exact(file.path)), file.note && ` (${file.note})`),

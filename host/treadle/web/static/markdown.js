@@ -9,10 +9,13 @@ const MAX_CHARACTERS = 50_000;
 const BATCH_CHARACTERS = 100_000;
 const queue = [];
 
-/** Shows the text as it is at once, and rendered when the daemon has answered. */
+export const looksLikeJson = (text) => /^\s*[[{]/.test(text) && /[\]}]$/.test(text.trimEnd());
+
+/** Shows the text as it is at once, and rendered when the daemon has answered. JSON is data, and stays as it is. */
 export function markdown(text) {
   const element = h("div.markdown.raw", text);
-  if (text.length <= MAX_CHARACTERS && queue.push({ text, element }) === 1) queueMicrotask(flush);
+  const isProse = text.length <= MAX_CHARACTERS && !looksLikeJson(text);
+  if (isProse && queue.push({ text, element }) === 1) queueMicrotask(flush);
   return element;
 }
 

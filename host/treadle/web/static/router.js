@@ -3,6 +3,7 @@
 import { $, fill, h } from "./dom.js";
 import { agentsPage } from "./pages/agents.js";
 import { approvalPage, approvalsPage } from "./pages/approvals.js";
+import { instructionsPage } from "./pages/instructions.js";
 import { notesPage } from "./pages/notes.js";
 import { overviewPage } from "./pages/overview.js";
 import { serversPage } from "./pages/servers.js";
@@ -28,6 +29,7 @@ const ROUTES = [
   [/^\/triggers\/?$/, "Triggers", "#/triggers", triggersPage],
   [/^\/agents\/?$/, "Agents", "#/agents", agentsPage],
   [/^\/notes\/?$/, "Notes", "#/agents", notesPage],
+  [/^\/instructions\/?$/, "Instructions", "#/", instructionsPage],
   [/^\/new\/?$/, "New task", null, submitPage],
   [/^/, "Not found", null, missingPage],
 ];

@@ -15,9 +15,14 @@ export const pass = () => localStorage.getItem(PASS);
 
 /** As /v1/whoami gives it. It is known by the time that any `get` has answered. */
 export const identity = () => who;
-export const setIdentity = (found) => (who = found);
 export const can = (power) => who.powers.includes(power);
 export const canSteer = (task) => can("administer") || (can("steer") && task.submitted_by === who.token);
+
+/** The page was drawn for one role, so it starts afresh for another. */
+export function setIdentity(found) {
+  if (who && JSON.stringify(who) !== JSON.stringify(found)) location.reload();
+  who = found;
+}
 
 /** The pass is forgotten first, so that this works with the daemon away. The cookie alone opens no data. */
 export async function signOut() {

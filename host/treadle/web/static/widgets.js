@@ -19,7 +19,7 @@ export const statusBadge = ({ status, hold }) => badge(hold === "wait" ? "sleepi
 
 export const when = (time) => h("time.relative", { datetime: time, title: clockTime(time) }, relative(time));
 
-/** For what is still to come, which people plan around: by the clock, and then how far off. */
+/** For a time that people plan around: by the clock, and then how far off. */
 export const due = (time, timeZone) => [
   h("time.clock", { datetime: time }, clockTime(time, timeZone)),
   " (",

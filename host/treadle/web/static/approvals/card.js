@@ -4,9 +4,10 @@
 import { get, post } from "../api.js";
 import { diffView } from "../diff.js";
 import { exact, fill, h, hasUnseen } from "../dom.js";
-import { Refusal } from "../errors.js";
+import { Draft } from "../drafts.js";
+import { NoAnswer, Refusal } from "../errors.js";
 import { clockTime, firstLine } from "../format.js";
-import { can } from "../session.js";
+import { can, identity } from "../session.js";
 import { argumentList } from "../task/arguments.js";
 import { badge, code, dotted, facts, fold, notice, taskLink, when } from "../widgets.js";
 import { decisionControls } from "./controls.js";
@@ -18,18 +19,29 @@ const UNSEEN = "This holds invisible or direction-changing characters. Each is s
 export class ApprovalCard {
   #approval;
   #controls;
+  #fields;
+  #draft;
   #state = h("span.state");
   #outcome = h("p.decided", { role: "status", tabindex: -1 });
   #problem = h("p.refusal", { role: "alert" });
   #footer;
+  #lastTry = null; // {what, decision}
+  #mayHaveLanded = new Set(); // the decisions that were sent from here and not refused
+  #closedMeanwhile = null; // the approval, if it closed while one was on its way
   isOpen = true;
+  /** Once it is closed: when, and whether by what was last sent from here. */
+  closedAt;
+  wasDecidedHere = false;
   /** Whether the person has tried, or begun, something here that did not happen. Then it must stay in sight. */
   hasUnfinishedBusiness = false;
 
   constructor(approval, task) {
     this.#approval = approval;
-    const send = (...request) => this.#send(...request);
+    const send = (attempt) => this.#send(attempt);
     this.#controls = can("decide") ? decisionControls(approval, send) : h("small", "Your role cannot decide this.");
+    this.#fields = [...this.#controls.querySelectorAll("textarea, input:not([type=checkbox])")];
+    this.#fields.forEach((field, n) => (field.name = n));
+    this.#draft = new Draft(`approval ${approval.id}`, this.#fields);
     this.#footer = h("div.decision", this.#controls, this.#outcome, this.#problem);
     const title = approval.question ? "Question" : code(exact(approval.tool));
     this.element = h(
@@ -41,39 +53,58 @@ export class ApprovalCard {
   }
 
   /** Takes the approval as it now stands, and does nothing if that is still open. */
-  close({ decision, decided_by, answer }) {
+  close(approval) {
+    const { decision, decided_by, answer } = approval;
     if (!decision || !this.isOpen) return;
+    this.#closedMeanwhile = approval;
+    if (this.#footer.ariaBusy) return; // What became of the decision on its way is not yet known.
     const { question, form } = this.#approval;
     const verdict = (question || form ? ANSWER_VERDICTS : VERDICTS)[decision] ?? decision;
     const focused = this.#controls.contains(document.activeElement);
-    const typed = [...this.#controls.querySelectorAll("textarea, [type=text]")].map(({ value }) => value).join(" ");
     if (this.element.isConnected) this.#footer.style.height = `${this.#footer.getBoundingClientRect().height}px`;
     this.#controls.remove();
-    this.isOpen = false;
+    [this.isOpen, this.closedAt] = [false, performance.now()];
     this.element.classList.add("closed");
     fill(this.#state, badge(verdict));
     fill(this.#outcome, verdict, decided_by && ` by ${decided_by}`, answer ? [": ", h("q", answer)] : ".");
-    if (typed.trim() && !this.#footer.ariaBusy) {
-      fill(this.#problem, "What you had typed was not sent: ", h("q", typed.trim()));
-      this.hasUnfinishedBusiness = true;
-    }
+    this.#tellWhatWasLost(approval);
     if (focused) this.#outcome.focus({ preventScroll: true });
   }
 
-  async #send(what, path, bodyOf) {
+  #tellWhatWasLost({ decision, decided_by }) {
+    const isOurs = this.#mayHaveLanded.has(decision) && decided_by === identity().name;
+    this.wasDecidedHere = isOurs && this.#lastTry?.decision === decision;
+    const typed = this.#fields.filter(({ value, defaultValue }) => value.trim() && value !== defaultValue);
+    const lost = [
+      this.#lastTry && `Your ${this.#lastTry.what} came too late, and had no effect. `,
+      typed.length > 0 && ["What you had typed was not sent: ", h("q", typed.map(({ value }) => value).join(" "))],
+    ];
+    this.hasUnfinishedBusiness = !this.wasDecidedHere && lost.some(Boolean);
+    fill(this.#problem, this.hasUnfinishedBusiness && lost);
+    this.#draft.clear();
+  }
+
+  async #send(attempt) {
     if (this.#footer.ariaBusy) return;
-    const address = `approvals/${this.#approval.id}`;
-    [this.#footer.ariaBusy, this.hasUnfinishedBusiness] = ["true", true];
+    this.#footer.ariaBusy = "true";
     fill(this.#problem);
+    const standing = await this.#post(attempt).finally(() => (this.#footer.ariaBusy = null));
+    this.close(standing ?? this.#closedMeanwhile ?? {});
+  }
+
+  /** Gives the approval as it then stands, if that is known. */
+  async #post({ what, decision, path = "", bodyOf }) {
+    const address = `approvals/${this.#approval.id}`;
+    this.#lastTry = { what, decision };
     try {
-      this.close(await post(address + path, bodyOf()));
-      this.hasUnfinishedBusiness = false;
+      const decided = await post(address + path, bodyOf());
+      this.#mayHaveLanded.add(decision);
+      return decided;
     } catch (error) {
       if (!(error instanceof Refusal)) throw error;
-      fill(this.#problem, error.status === 409 && `Your ${what} came too late, and had no effect. `, error.message);
-      if (error.status === 409) this.close(await get(address).catch(() => ({})));
-    } finally {
-      this.#footer.ariaBusy = null;
+      fill(this.#problem, error.message);
+      if (error instanceof NoAnswer) this.#mayHaveLanded.add(decision);
+      return error.status === 409 ? await get(address).catch(() => null) : null;
     }
   }
 }

@@ -5,6 +5,8 @@ import { h } from "../dom.js";
 import { isUnknownId } from "../errors.js";
 import { ApprovalCard } from "./card.js";
 
+const LINGER_MS = 5000;
+
 export class ApprovalList {
   #cards = new Map();
   element = h("div.stack");
@@ -23,9 +25,17 @@ export class ApprovalList {
     }
   }
 
-  /** For a page that tells of decisions in another way. */
-  dropClosed() {
-    for (const card of this.#cards.values()) if (!card.isOpen && !card.hasUnfinishedBusiness) card.element.remove();
+  /**
+   * For a page that tells of decisions in another way. A card that was closed elsewhere lingers while another may
+   * follow, or someone who had read it could approve the one that took its place.
+   */
+  dropClosed(noneWillFollow) {
+    const cards = [...this.#cards.values()];
+    const noneIsOpen = !cards.some(({ isOpen }) => isOpen);
+    const hasLingered = ({ closedAt }) => noneIsOpen && performance.now() - closedAt > LINGER_MS;
+    for (const card of cards.filter((card) => !card.isOpen && !card.hasUnfinishedBusiness)) {
+      if (card.wasDecidedHere || noneWillFollow || hasLingered(card)) card.element.remove();
+    }
   }
 }
 

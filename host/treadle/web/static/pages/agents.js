@@ -6,13 +6,13 @@ import { compact, count, duration, usd } from "../format.js";
 import { poll } from "../polling.js";
 import { can } from "../session.js";
 import { badge, capGauge, code, codes, dotted, facts, heading, link, notice } from "../widgets.js";
-import { fileMistakes, itemCard } from "./items.js";
+import { itemCard, otherProblems } from "./items.js";
 
 const NOTES_SHOWN = 3;
 
 export function agentsPage({ signal }) {
   const list = h("div.grid");
-  const mistakes = fileMistakes(signal, ({ about }) => about === "agent" || about === "settings");
+  const problems = otherProblems(signal, ({ about }) => about === "agent" || about === "settings");
   const withNotes = async (agent) => ({
     ...agent,
     notes: agent.memory && (await get("memory", { agent: agent.name, limit: NOTES_SHOWN }, signal)).items,
@@ -27,9 +27,9 @@ export function agentsPage({ signal }) {
       ({ name }) => name,
       ({ name }) => itemCard(name, { marks, aside, summary }),
     );
-    mistakes.setShown(items.map(({ error }) => error));
+    problems.setShown(items.map(({ error }) => error));
   });
-  return [heading("Agents", h("a", { href: "#/notes" }, "All notes")), mistakes.element, list];
+  return [heading("Agents", h("a", { href: "#/notes" }, "All notes")), problems.element, list];
 }
 
 const marks = ({ error }) => error && badge("file has a mistake", "bad");

@@ -16,23 +16,30 @@ export function attachmentFields() {
   const names = h("input", { type: "hidden", name: "attached" });
   const picker = h("input", { type: "file", multiple: true, onchange: () => choose([...chosen, ...picker.files]) });
   const [list, lost] = [h("div.actions"), h("div")];
+  const areLost = () => !chosen.length && names.value;
 
   function choose(files) {
     [chosen, picker.value] = [files, ""];
-    names.value = chosen.map(({ name }) => name).join(", ");
-    names.dispatchEvent(new Event("input", { bubbles: true }));
+    const listed = chosen.map(labelOf).join(", ");
+    // The same files, chosen again after a reload, are the same draft. That may have been sent already.
+    if (listed !== names.value) {
+      names.value = listed;
+      names.dispatchEvent(new Event("input", { bubbles: true }));
+    }
     draw();
   }
 
   function draw() {
-    const labels = chosen.map(({ name, size }, n) => [n, `${name} (${bytes(size)}) ×`]);
+    const labels = chosen.map((file, n) => [n, `${labelOf(file)} ×`]);
     const chip = ([n, label]) =>
       h("button.chip", { type: "button", title: "Remove", onclick: () => choose(chosen.toSpliced(n, 1)) }, label);
     sync(list, labels, chip);
-    show(lost, !chosen.length && names.value, (text) => notice("warn", `Attach these again after the reload: ${text}`));
+    const without = h("button.link", { type: "button", onclick: () => choose([]) }, "Go on without them");
+    show(lost, areLost() && names.value, (text) => notice("warn", `Attach these again: ${text}. `, without));
   }
 
   async function read() {
+    if (areLost()) throw new Refusal("The files were lost in a reload. Attach them again, or go on without them.");
     const size = chosen.reduce((sum, file) => sum + file.size, 0);
     if (chosen.length > MAX_FILES || size > MAX_BYTES) {
       throw new Refusal(`A task takes up to ${MAX_FILES} files, of ${bytes(MAX_BYTES)} together. Remove some.`);
@@ -40,9 +47,11 @@ export function attachmentFields() {
     return Promise.all(chosen.map(async (file) => ({ name: file.name, data: await base64(file) })));
   }
 
-  const element = h("div.stack", field("Attachments", picker), list, lost);
+  const element = h("div.stack", field("Attachments", picker), names, list, lost);
   return { element, names, draw, read, clear: () => (chosen = []) };
 }
+
+const labelOf = ({ name, size }) => `${name} (${bytes(size)})`;
 
 function base64(file) {
   return new Promise((resolve, reject) => {

@@ -16,10 +16,10 @@ export function itemCard(name, { marks, aside, summary }, ...lasting) {
 }
 
 /**
- * The mistakes in files that have no card of their own, as when a file has never loaded. `isWanted` chooses among the
- * daemon's problems. `setShown` takes the texts that cards already show.
+ * The problems that no card shows, as when a file has never loaded. `isWanted` chooses among the daemon's.
+ * `setShown` takes the texts that cards already show.
  */
-export function fileMistakes(signal, isWanted) {
+export function otherProblems(signal, isWanted) {
   const element = h("div.stack");
   let [problems, shown] = [[], null];
   const draw = ({ title, detail }) => notice("bad", h("b", title), "\n", detail);

@@ -12,6 +12,7 @@ const GROUPS = {
   escalated: [(n) => `${number(n)} escalated`, "#/tasks?status=escalated"],
   failed: [(n) => `${number(n)} failed in the last 24 hours`, "#/tasks?status=failed"],
 };
+const CALM = " Nothing waits or is broken, and nothing has failed in the last 24 hours.";
 const PAGES_OF_PROBLEMS = {
   settings: "#/agents",
   agent: "#/agents",
@@ -27,13 +28,13 @@ export function needsCard(signal) {
   onStatus(signal, (status) => {
     const counts = Object.entries(status?.needs_you.counts ?? {}).filter(([, n]) => n);
     fill(summary, dotted(...counts.map(([group, n]) => GROUPS[group][0](n))));
-    sync(rows, status ? rowsOf(status.needs_you) : [{ unknown: true }], drawRow);
+    sync(rows, status ? rowsOf(status) : [{ unknown: true }], drawRow);
   });
   return h("section.card.needs", h("header", h("h2", "Needs you"), summary), rows);
 }
 
-function rowsOf({ total, counts, items }) {
-  if (!total) return [{ calm: true }];
+function rowsOf({ needs_you: { total, counts, items }, isOld }) {
+  if (!total) return [isOld ? { asking: true } : { calm: true }];
   return Object.entries(GROUPS).flatMap(([group, [, href]]) => {
     const listed = items.filter(({ kind }) => (kind === "question" ? "approval" : kind) === group);
     const left = counts[group] - listed.length;
@@ -43,14 +44,16 @@ function rowsOf({ total, counts, items }) {
 
 function drawRow(row) {
   if (row.unknown) return h("li.verdict.bad", h("b", "There is no telling."), " The daemon does not give its status.");
-  if (row.calm) return h("li.verdict.good", h("b", "Nothing needs you."), " Nothing waits, has failed or is broken.");
+  if (row.asking) return h("li.verdict.warn", h("b", "There is no telling yet."), " The daemon has not answered.");
+  if (row.calm) return h("li.verdict.good", h("b", "Nothing needs you."), CALM);
   if (row.more) return h("li.more", h("a", { href: row.href }, row.more));
   const href = addressOf(row);
   const what = h("div.what", h(href ? "a.title" : "b", { href }, row.title), detailOf(row));
   return h("li.row.need", badge(row.kind), what, h("small.when", row.at && when(row.at)));
 }
 
-function addressOf({ approval_id, task_id, about }) {
+function addressOf({ approval_id, task_id, about, name }) {
+  if (about === "instructions") return `#/instructions?${new URLSearchParams({ path: name })}`;
   if (approval_id) return `#/approvals/${approval_id}`;
   return task_id ? `#/tasks/${task_id}` : PAGES_OF_PROBLEMS[about];
 }

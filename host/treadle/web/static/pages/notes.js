@@ -2,18 +2,23 @@
 
 import { get, post } from "../api.js";
 import { exact, h, show, sync, syncByKey } from "../dom.js";
+import { Draft } from "../drafts.js";
 import { field, form } from "../forms.js";
 import { poll, refresh } from "../polling.js";
 import { can } from "../session.js";
-import { dotted, empty, heading, taskLink, when } from "../widgets.js";
+import { badge, dotted, empty, heading, taskLink, when } from "../widgets.js";
 import { itemCard } from "./items.js";
 
 const PAGE = 50;
 
+const keyOf = ({ agent, name }) => `${agent} ${name}`;
+
 export function notesPage({ query, signal }) {
   const agent = query.get("agent");
   const [list, nothing, adding] = [h("div.stack"), h("div"), addCard(agent)];
-  let limit = PAGE;
+  const editors = () => [...list.querySelectorAll("details[open]")];
+  const isBeingEdited = (note) => editors().some(({ dataset }) => dataset.note === keyOf(note));
+  let [limit, listed] = [PAGE, []];
   const more = h("button", { hidden: true }, "Show more");
   more.onclick = () => {
     limit = Math.min(limit + PAGE, 1000);
@@ -21,7 +26,9 @@ export function notesPage({ query, signal }) {
   };
   poll(signal, 5, async () => {
     const [page, agents] = await Promise.all([get("memory", { agent, limit }, signal), get("agents", {}, signal)]);
-    syncByKey(list, page.items, (note) => `${note.agent} ${note.name}`, noteCard);
+    const gone = listed.filter((note) => isBeingEdited(note) && !page.items.some((one) => keyOf(one) === keyOf(note)));
+    listed = [...page.items, ...gone.map((note) => ({ ...note, isGone: true }))];
+    syncByKey(list, listed, keyOf, noteCard);
     show(nothing, !page.items.length, drawNothing);
     more.hidden = !page.next;
     adding.offer(agents.items.filter(({ memory }) => memory).map(({ name }) => name));
@@ -38,21 +45,26 @@ function drawNothing() {
 }
 
 function noteCard({ agent, name }) {
-  const text = h("textarea", { rows: 4, required: true });
+  const text = h("textarea", { name: "text", rows: 4, required: true });
+  const draft = new Draft(`note ${agent} ${name}`, [text]);
   const remove = h("button.danger", { formnovalidate: true }, "Delete");
   let stored = "";
 
   async function send(button) {
     if (button === remove && !confirm(`Delete the note "${name}"? This cannot be undone.`)) return;
-    await post("memory", { agent, name, text: button === remove ? "" : text.value });
-    editor.open = false;
+    const sent = button === remove ? "" : text.value;
+    await post("memory", { agent, name, text: sent });
+    if (sent && text.value !== sent) return; // More was typed meanwhile.
+    draft.clear();
+    [text.value, stored, editor.open] = [sent, sent, false];
   }
 
   const fields = form(send, field("Text", text), h("div.actions", h("button.primary", "Save"), remove));
   const editor = h("details", { hidden: !can("administer") }, h("summary", "Edit"), h("div.folded", fields));
+  [editor.open, editor.dataset.note] = [Boolean(text.value), keyOf({ agent, name })];
   const card = itemCard(
     exact(name),
-    { marks: () => null, aside, summary: (note) => h("p.prose", exact(note.text)) },
+    { marks, aside, summary: (note) => h("p.prose", exact(note.text)) },
     editor,
   );
 
@@ -65,16 +77,25 @@ function noteCard({ agent, name }) {
   return { element: card.element, update };
 }
 
+const marks = ({ isGone }) => isGone && badge("no longer listed", "warn");
+
 function aside({ agent, task_id, by, updated_at }) {
   return dotted(agent, task_id ? ["by task ", taskLink(task_id)] : `by ${by}`, when(updated_at));
 }
 
 function addCard(wanted) {
-  const [agent, name, text] = [h("select"), h("input", { required: true }), h("textarea", { rows: 3, required: true })];
+  const [agent, chosen] = [h("select"), h("input", { type: "hidden", name: "agent" })];
+  const name = h("input", { name: "name", required: true });
+  const text = h("textarea", { name: "text", rows: 3, required: true });
+  const draft = new Draft(`new note ${wanted}`, [chosen, name, text]);
+  agent.oninput = name.oninput = text.oninput = () => {
+    chosen.value = agent.value; // The list is empty when the draft is read, so it cannot keep this itself.
+    draft.changed();
+  };
 
   async function add() {
-    await post("memory", { agent: agent.value, name: name.value, text: text.value });
-    [name.value, text.value, element.open] = ["", "", false];
+    await draft.send("memory", { agent: agent.value, name: name.value, text: text.value });
+    element.open = Boolean(text.value);
   }
 
   const fields = form(
@@ -84,9 +105,10 @@ function addCard(wanted) {
     h("div.actions", h("button.primary", "Add note")),
   );
   const element = h("details.card", { hidden: true }, h("summary", "Add a note"), h("div.body", fields));
+  element.open = Boolean(name.value || text.value);
 
   function offer(names) {
-    sync(agent, names, (value) => h("option", { value, selected: value === wanted }, value));
+    sync(agent, names, (value) => h("option", { value, selected: value === (chosen.value || wanted) }, value));
     element.hidden = !(can("administer") && names.length);
   }
 

@@ -3,7 +3,7 @@
 import { get } from "../api.js";
 import { h, sync } from "../dom.js";
 import { poll } from "../polling.js";
-import { card } from "../widgets.js";
+import { card, link } from "../widgets.js";
 import { needsCard } from "./needs.js";
 import { spendCards } from "./spend.js";
 import { taskBrowser, taskRow } from "./tasks.js";
@@ -20,12 +20,13 @@ export function overviewPage({ query, signal }) {
 
 function runningCard(signal) {
   const rows = h("ul.rows");
-  const element = card("Running now", rows);
+  const more = h("p.body.more", link("tasks", { status: "running" }, "And more"));
+  const element = card("Running now", rows, more);
   element.hidden = true;
   poll(signal, 4, async () => {
-    const { items } = await get("tasks", { status: "running", limit: 8 }, signal);
+    const { items, next } = await get("tasks", { status: "running", limit: 8 }, signal);
     sync(rows, items, taskRow);
-    element.hidden = !items.length;
+    [element.hidden, more.hidden] = [!items.length, !next];
   });
   return element;
 }

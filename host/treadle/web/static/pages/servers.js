@@ -5,11 +5,11 @@ import { exact, h, show, sync, syncByKey } from "../dom.js";
 import { compact, count } from "../format.js";
 import { poll, refresh } from "../polling.js";
 import { badge, code, codes, dotted, empty, heading, notice } from "../widgets.js";
-import { fileMistakes, itemCard } from "./items.js";
+import { itemCard, otherProblems } from "./items.js";
 
 export function serversPage({ signal }) {
   const [list, nothing] = [h("div.stack"), h("div")];
-  const mistakes = fileMistakes(signal, ({ about, name }) => about === "server" && !name);
+  const problems = otherProblems(signal, ({ about }) => about === "server");
   const agent = h("select", { "aria-label": "As seen by the agent", onchange: refresh, hidden: true });
   let tools = null; // Listing them may start servers, so it is done only while a list is open.
 
@@ -22,7 +22,7 @@ export function serversPage({ signal }) {
       (server) => serverCard(server, () => tools),
     );
     show(nothing, !servers.length, drawNothing);
-    mistakes.setShown(servers.map(({ file_error }) => file_error));
+    problems.setShown(servers.flatMap(({ error, file_error }) => [error, file_error]));
   }
 
   poll(signal, 4, async () => {
@@ -35,7 +35,7 @@ export function serversPage({ signal }) {
     tools = list.querySelector(".gates[open]") && (await get("tools", query, signal)).items;
     draw(items);
   });
-  return [heading("Servers", agent), mistakes.element, list, nothing];
+  return [heading("Servers", agent), problems.element, list, nothing];
 }
 
 const isTroubled = ({ status, file_error }) => status === "failed" || Boolean(file_error);

@@ -26,7 +26,9 @@ export function spendCards(signal) {
     const points = days === 1 ? byHour(last_24_hours) : byDay(by_hour, days);
     const total = days === 1 ? spend.usd : points.reduce((sum, { value }) => sum + value, 0);
     const since = days === 1 ? "this time yesterday" : points[0].label;
-    draw(points, total ? `${usd(total)} since ${since}` : "Nothing was spent");
+    const estimated = points.reduce((sum, point) => sum + point.estimated, 0);
+    const doubt = estimated ? `, ${usd(estimated)} of it estimated` : "";
+    draw(points, total ? `${usd(total)} since ${since}${doubt}` : "Nothing was spent");
   });
   onStatus(signal, (status) => {
     show(tallies, status && { ...status.tasks, failed: status.needs_you.counts.failed }, drawTallies);

@@ -117,6 +117,7 @@ function standingOf(task) {
     task.verified && "verified",
     task.hold === "wait" ? `wakes ${clockTime(task.held_until)}` : why(task),
     task.parent && task.status === "escalated" ? "reported to its parent" : task.need?.text,
+    task.unknown_writes.length > 0 && task.reason !== "outcome_unknown" && h("b.doubt", "a write may have run"),
     task.events_waiting > 0 && `${count(task.events_waiting, "event")} waiting`,
     task.files.length > 0 && count(task.files.length, "file"),
     task.fell_back_from && `fell back to ${task.model}`,

@@ -2,25 +2,33 @@
 
 import { get, post } from "../api.js";
 import { fill, h, show, syncByKey } from "../dom.js";
+import { Draft } from "../drafts.js";
 import { Refusal } from "../errors.js";
 import { clockTime, count } from "../format.js";
 import { field, form } from "../forms.js";
 import { poll } from "../polling.js";
 import { can } from "../session.js";
 import { badge, capGauge, code, dotted, due, empty, facts, heading, link, notice, taskLink, when } from "../widgets.js";
-import { fileMistakes, itemCard } from "./items.js";
+import { itemCard, otherProblems } from "./items.js";
+
+const WHILE_PAUSED = {
+  webhook: "What it is sent meanwhile is kept.",
+  cron: "Its runs meanwhile are skipped.",
+  poll: "It catches up when it is resumed.",
+  watch: "Changes meanwhile are kept.",
+};
 
 export function triggersPage({ signal }) {
   const [list, nothing] = [h("div.grid"), h("div")];
-  const mistakes = fileMistakes(signal, ({ about, name }) => about === "trigger" && !name);
+  const problems = otherProblems(signal, ({ about, name }) => about === "trigger" && !name);
   poll(signal, 4, async () => {
     const [{ items }, { caps }] = await Promise.all([get("triggers", {}, signal), get("spend", { days: 1 }, signal)]);
     const triggers = items.map((one) => ({ ...one, cap: caps.find(({ trigger }) => trigger === one.name) }));
     syncByKey(list, triggers, ({ name, kind }) => `${kind} ${name}`, triggerCard);
     show(nothing, !items.length, drawNothing);
-    mistakes.setShown([]);
+    problems.setShown([]);
   });
-  return [heading("Triggers"), mistakes.element, list, nothing];
+  return [heading("Triggers"), problems.element, list, nothing];
 }
 
 function drawNothing() {
@@ -30,7 +38,8 @@ function drawNothing() {
 
 function triggerCard({ name, kind }) {
   const path = `triggers/${encodeURIComponent(name)}`;
-  const resume = form(() => post(`${path}/resume`), h("div.actions", h("button.primary", "Resume")));
+  const backlog = h("small");
+  const resume = form(() => post(`${path}/resume`), h("div.actions", h("button.primary", "Resume"), backlog));
   const run = runControls(path, kind);
   const card = itemCard(
     name,
@@ -42,6 +51,8 @@ function triggerCard({ name, kind }) {
   function update(trigger) {
     card.update(trigger);
     resume.hidden = !(can("administer") && trigger.paused);
+    if (resume.hidden) resume.reset(); // A refusal was about the pause that has ended.
+    fill(backlog, trigger.enabled && trigger.items_waiting > 0 && `Tasks then start for ${inLine(trigger)}.`);
     run.hidden = !(can("administer") && trigger.enabled);
   }
 
@@ -56,23 +67,31 @@ function summary(trigger) {
   const { name, kind, agent, scheme, schedule, timezone, path, error, pause, last_run: last, next_run: next } = trigger;
   return [
     error && notice("bad", error),
-    pause && drawPause(pause),
+    pause && drawPause(pause, kind),
     facts([
       ["Agent", agent],
       ["Address", kind === "webhook" && code(`POST /hooks/${name}`)],
       ["Scheme", scheme],
       ["Schedule", schedule && dotted(code(schedule), timezone)],
       ["Watches", code(path)],
-      ["Last run", last ? [taskLink(last.id, when(last.created_at)), " ", badge(last.status)] : "Never"],
+      ["Last run", last ? [taskLink(last.id, due(last.created_at)), " ", badge(last.status)] : "Never"],
       ["Next run", next && nextRun(next, timezone)],
-      ["In line", trigger.items_waiting > 0 && count(trigger.items_waiting, "item")],
+      ["In line", trigger.items_waiting > 0 && [inLine(trigger), ", kept until ", releaseOf(trigger)]],
     ]),
     trigger.cap && capGauge("Last 24 hours", trigger.cap),
   ];
 }
 
-function drawPause({ since, after, last_task }) {
-  const cause = `${count(after, "task")} in a row did not end done.`;
+const inLine = ({ kind, items_waiting: n }) =>
+  kind === "webhook" ? count(n, "delivery", "deliveries") : count(n, "item");
+
+function releaseOf({ enabled, paused }) {
+  const needed = [!enabled && "switched on", paused && "resumed"].filter(Boolean).join(" and ");
+  return needed ? `it is ${needed}` : "its rate and the queue allow";
+}
+
+function drawPause({ since, after, last_task }, kind) {
+  const cause = `${count(after, "task")} in a row did not end done. ${WHILE_PAUSED[kind] ?? ""}`;
   return notice("warn", "Paused ", when(since), `: ${cause} `, last_task && taskLink(last_task, "See the last one"));
 }
 
@@ -101,16 +120,18 @@ function runControls(path, kind) {
   }
 
   const element = form(run, fields, h("div.actions", h("button", "Run now"), result));
+  new Draft(path, [...element.querySelectorAll("[name]")]); // It stays after a run, to be tried again.
   return fields ? h("details", h("summary", "Run it by hand"), h("div.folded", element)) : element;
 }
 
 const INPUTS = {
   watch() {
-    const file = h("input", { required: true });
+    const file = h("input", { name: "path", required: true });
     return { fields: field("Full path of a file in its folder", file), read: () => ({ path: file.value.trim() }) };
   },
   webhook() {
-    const [payload, event] = [h("textarea.code", { rows: 4, placeholder: "{}" }), h("input")];
+    const payload = h("textarea.code", { name: "payload", rows: 4, placeholder: "{}" });
+    const event = h("input", { name: "event" });
     const read = () => {
       try {
         return { payload: JSON.parse(payload.value.trim() || "null"), event: event.value.trim() || null };

@@ -34,7 +34,7 @@ export function callView(taskId, call, known) {
     const job = known.result?.sandbox?.started;
     fill(
       state,
-      job && badge(`job ${job}`, "busy"),
+      job && badge(job),
       known.clipped && badge("clipped"),
       known.state && badge(known.state),
     );
@@ -53,8 +53,9 @@ export function pictures(images, alt) {
 
 /** A diff is shown only if the daemon made it from the file. The arguments alone do not say what a write replaced. */
 function asked({ name, arguments: values, malformed }, { result, preview }) {
-  if (result?.diff) return diffView(result.diff);
-  if (preview && ["fs__write", "fs__edit"].includes(name) && preview.startsWith("--- ")) return diffView(preview);
+  const previewed = ["fs__write", "fs__edit"].includes(name) && preview?.startsWith("--- ") && preview;
+  const diff = result?.diff || previewed;
+  if (diff) return [(!result || result.is_error) && h("small", "The change that it asked for"), diffView(diff)];
   if (!values) return h("small", "The call itself is among the earlier steps.");
   return malformed ? h("pre", malformed) : argumentList(values);
 }

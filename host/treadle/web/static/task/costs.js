@@ -40,8 +40,9 @@ export function costCards(latest, signal) {
     if (!steps.length) return;
     const peak = (some) => some.reduce((most, step) => Math.max(most, step.context), 0);
     const mean = (some) => some.reduce((sum, step) => sum + step.usd, 0) / some.length;
+    const guessed = (some) => mean(some.map((step) => ({ usd: step.usd * step.estimated })));
     context.draw(columns(steps, peak), `${compact(peak(steps))} tokens at most`);
-    cost.draw(columns(steps, mean), `${usd(mean(steps))} a step`);
+    cost.draw(columns(steps, mean, guessed), `${usd(mean(steps))} a step`);
     cache.textContent = `${Math.round(100 * cache_hit_rate)}% of prompt tokens came from the cache.`;
   }
 
@@ -62,11 +63,11 @@ function drawGauges({ usage, budget, usage_estimated, estimated, seconds }) {
   );
 }
 
-function columns(steps, measure) {
+function columns(steps, measure, estimatedPart) {
   const width = Math.ceil(steps.length / MAX_COLUMNS);
   return Array.from({ length: Math.ceil(steps.length / width) }, (_, n) => {
     const some = steps.slice(n * width, (n + 1) * width);
     const label = some.length > 1 ? `${n * width + 1}–${n * width + some.length}` : `Step ${n * width + 1}`;
-    return { label, value: measure(some) };
+    return { label, value: measure(some), estimated: estimatedPart?.(some) };
   });
 }

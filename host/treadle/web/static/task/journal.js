@@ -38,8 +38,10 @@ export function journalCard(latest, signal, onShown, onEvent) {
   }
 
   function rebuild() {
+    const shorter = timeline;
     timeline = new Timeline(id, stepsBefore);
     for (const event of [{ type: "timeline_begins" }, ...loaded]) tell(event);
+    if (shorter) timeline.takeOverFrom(shorter);
     earlier.hidden = !start;
     fill(holder, timeline.element);
   }

@@ -2,7 +2,7 @@
 
 import { exact, h, show } from "../dom.js";
 import { isTrial, why } from "../format.js";
-import { markdown } from "../markdown.js";
+import { looksLikeJson, markdown } from "../markdown.js";
 import { badge, card, code, notice, taskLink } from "../widgets.js";
 import { outputView } from "./output.js";
 
@@ -84,7 +84,7 @@ const labelled = (taskId, label, { text, clipped }) => [h("small", label), outpu
 /** Only that is Markdown. What Treadle wrote quotes commands and their output, and JSON is data. */
 function isModelsProse({ status, reason, result, resume_hint, parent }) {
   if (status === "escalated") return MODEL_WRITES_FOR.includes(reason) && !resume_hint && !parent;
-  return status === "done" && !/^\s*[[{][^]*[\]}]\s*$/.test(result);
+  return status === "done" && !looksLikeJson(result);
 }
 
 function drawUnknownWrites(writes) {

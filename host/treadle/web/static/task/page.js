@@ -8,6 +8,8 @@ import { hasEnded } from "../format.js";
 import { instructionsCard } from "../instructions.js";
 import { taskRow } from "../pages/tasks.js";
 import { poll } from "../polling.js";
+import { identity } from "../session.js";
+import { onStatus } from "../status.js";
 import { card, empty, heading } from "../widgets.js";
 import { changesCard } from "./changes.js";
 import { costCards } from "./costs.js";
@@ -51,7 +53,7 @@ function layOut(page, latest, signal) {
     changesCard(latest, signal),
     childrenCard(signal),
   ];
-  const right = [costs, jobsCard(), detailsCard()];
+  const right = [costs, jobsCard(latest().id, signal), detailsCard()];
   const parts = [head, ...left, ...right];
   const journal = journalCard(latest, signal, costs.start, (event) => parts.forEach((part) => part.see?.(event)));
   const elements = (some) => some.map(({ element }) => element);
@@ -71,7 +73,7 @@ function approvalsOf(signal) {
       await list.show((await get("approvals", { task: task.id }, signal)).items, () => task, signal);
       seen = task.events;
     }
-    list.dropClosed(); // The timeline says what was decided.
+    list.dropClosed(hasEnded(task)); // The timeline says what was decided.
   }
 
   return { element: list.element, update };
@@ -94,14 +96,18 @@ function childrenCard(signal) {
   return { element, update };
 }
 
-/** Looking reads the workspace, so it is done only when the task's status changes. */
+/** Looking reads the workspace, so it is done only when the task's status changes, or what the daemon says waits. */
 function passedOver(signal) {
   const { element, look } = instructionsCard(signal);
-  let seen;
+  let [seen, waiting] = [null, []];
+  onStatus(signal, (status) => {
+    if (status) waiting = status.needs_you.items.filter(({ about }) => about === "instructions");
+  });
 
   async function update({ status, workspace }) {
-    if (status !== seen) await look(workspace);
-    seen = status;
+    const now = JSON.stringify([status, waiting]);
+    if (now !== seen && !identity().agents) await look(workspace); // Such a token may not ask about folders.
+    seen = now;
   }
 
   return { element, update };

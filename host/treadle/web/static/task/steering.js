@@ -34,7 +34,7 @@ export function steeringCard(id) {
     const run_again = !againLabel.hidden && again.checked;
     await draft.send(`tasks/${id}/resume`, { message: message.value.trim() || null, budget: budget.read(), run_again });
     again.checked = false;
-    element.open = Boolean(message.value);
+    element.open = Boolean(message.value) || document.activeElement === message; // Someone may be typing on.
   }
 
   function update(task) {

@@ -31,6 +31,13 @@ export class Timeline {
     for (const remark of [REMARKS[event.type]?.(event)].flat()) if (remark) this.#remark(event, remark);
   }
 
+  /** What is open in that timeline, or streaming into it, is so in this one, which goes further back. */
+  takeOverFrom(shorter) {
+    for (const [id, { element }] of shorter.#calls) if (element.open) this.#calls.get(id).element.open = true;
+    this.#live.element.replaceWith(shorter.#live.element);
+    this.#live = shorter.#live;
+  }
+
   restartLiveText() {
     this.#live.restart();
   }
@@ -51,7 +58,8 @@ export class Timeline {
       this.#call(event).update({ state, result, clipped });
     },
     approval_requested: (event) =>
-      this.#call(event).update({ state: "waiting", preview: !event.input && event.preview }),
+      this.#call(event).update({ state: "waiting", preview: event.input ? null : event.preview }),
+    approval_decided: () => this.#callsThat("waiting").forEach((call) => call.update({ state: "pending" })),
     held: (event) => event.call_id && this.#call({ tool: "wait", ...event }).update({ state: "sleeping" }),
     child_started: (event) => {
       this.#children.set(event.child.id, event.call_id);
@@ -76,6 +84,10 @@ export class Timeline {
     const calls = reply.calls.map((call) => this.#newCall(call).element);
     const title = [h("b", `Step ${this.step}`), " ", h("small", about)];
     this.#entry(event, "step", title, thought, reply.text.trim() && markdown(reply.text), calls);
+  }
+
+  #callsThat(state) {
+    return [...this.#calls.values()].filter(({ known }) => known.state === state);
   }
 
   #newCall(call) {
