@@ -85,6 +85,14 @@ async def test_mending_a_template_does_not_set_off_what_the_first_poll_found(wor
     assert prompts(world) == ["2"]
 
 
+async def test_a_script_that_cannot_start_is_told_what_it_needs(world):
+    poll(world)
+    world.write("list", "#!/bin/sh\r\ncat items\r\n", executable=True)
+    async with world.running("visitor") as host:
+        await once(host)
+        assert "LF line ends" in (await described(host))["error"]
+
+
 async def test_no_failure_loses_an_item_and_one_bad_item_holds_up_no_other(world):
     poll(world, command="cat items; test ! -e ../broken", prompt="{{ 6 // item.id }}", when="not item.draft")
     (world.root / "broken").touch()

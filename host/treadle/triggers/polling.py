@@ -28,6 +28,7 @@ from treadle.triggers.schedules import LONGEST_SLEEP_SECONDS, next_time
 log = logging.getLogger(__name__)
 
 OVERDUE_MARGIN_SECONDS = 30
+HOW_TO_START = "Check that it is in the config folder or on PATH. A script needs chmod +x, a #! line and LF line ends."
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,8 @@ class Poller:
         )  # fmt: skip
         if why := trouble(done):
             said = one_line(head_and_tail(self._config.redact(done.errors), 400), 500).rstrip(".")
-            raise TreadleError(f"The command failed ({why}){f': {said}' if said else ''}. The next poll tries again.")
+            remedy = HOW_TO_START if done.exit_code is None and not done.timed_out else "The next poll tries again."
+            raise TreadleError(f"The command failed ({why}){f': {said}' if said else ''}. {remedy}")
         return done.output
 
     def _render_all(self, items: dict[str, Json]) -> tuple[dict[str, Json], dict[str, str]]:
