@@ -12,13 +12,16 @@ import time
 from contextlib import closing
 from pathlib import Path
 
+import httpx2
+
 ROOT = Path(__file__).parents[1]
 sys.path.insert(0, str(ROOT / "tests"))
 
 from support.browser import TOKEN, Site, chromium  # noqa: E402
+from support.hooks import from_github, hook  # noqa: E402
 from support.model_api import fail, say, use  # noqa: E402
 from support.repository import git  # noqa: E402
-from support.world import until  # noqa: E402
+from support.world import free_port, until  # noqa: E402
 from treadle.web.signed_tokens import SignedTokens  # noqa: E402
 
 SCREENS = {"desktop": {"width": 1240, "height": 900}, "phone": {"width": 390, "height": 800}}
@@ -30,6 +33,7 @@ questions = true
 gates.allow = ["fs__*", "deliver", "remember"]
 verify = { command = "grep -q round billing.py || { echo FAILED tests/__init__.py; exit 1; }", attempts = 1 }
 """
+BUILDER = 'delegate = true\ngates.allow = ["shell__run", "delegate"]\nsandbox.hosts = ["packages.test"]'
 BILLING = "def total(items):\n    cents = sum(item.cents for item in items)\n    return int(cents * 1.19)\n"
 FIXED = (
     "The total was **truncated** where it should be rounded, so one invoice in two was a cent short.\n\n"
@@ -38,7 +42,8 @@ FIXED = (
 
 
 def main(folder=None):
-    with tempfile.TemporaryDirectory(prefix="night-") as root, closing(Site(Path(root))) as site:
+    listener = f'webhooks.listen = "127.0.0.1:{free_port()}"'
+    with tempfile.TemporaryDirectory(prefix="night-") as root, closing(Site(Path(root), listener)) as site:
         configure(site)
         site.serve()
         routes = a_night(site)
@@ -47,7 +52,7 @@ def main(folder=None):
             page.on("pageerror", lambda error: print(error.stack))
             page.goto(f"{site.url}/?login={SignedTokens(TOKEN).issue('login')}")
             if folder:
-                every_page(page, site, routes, Path(folder))
+                every_page(page, site, routes | more_trouble(site), Path(folder))
             else:
                 for_the_docs(page, site, routes)
 
@@ -101,6 +106,34 @@ def a_night(site):
     return {"overview": "/", "approval": f"/approvals/{asked['id']}", **pages, **tasks}
 
 
+def more_trouble(site):
+    """More than the pictures in the docs have room for."""
+    site.write("agents.d/triage.toml", '# Sorts new issues.\nmodle = "mock:m"')
+    site.write("agents.d/builder.toml", BUILDER)
+    hook(site, "issues", pause_after=1)
+    site.api.get("/v1/servers")  # This makes it read its config again.
+    address = f"http://{site.api.get('/v1/status').json()['webhooks']}/hooks/issues"
+    site.model.will(fail(401, "The key has been revoked."))
+    failed = site.wait(httpx2.post(address, **from_github({"title": "a crash"}), trust_env=False).json())
+    httpx2.post(address, **from_github({"title": "a typo"}), trust_env=False)
+    helper = use("delegate", {"prompt": "List the files"}), say("There is one.", no_usage=True)
+    commands = "echo Use tabs. > AGENTS.md", "curl -s https://cdn.test"
+    spent = site.finish(
+        "Set up the build",
+        *helper,
+        *(use("shell__run", {"command": command}) for command in commands),
+        say("The build needs a host that is refused."),
+        agent="builder",
+        budget={"steps": 5},
+    )
+    jobs = (use("shell__run", {"command": command, "background": True}) for command in ("sleep 900", "make docs"))
+    write = use("fs__write", {"path": "billing.py", "content": "def total(items):\n    return 0\n"})
+    serving = site.finish("Try the preview server", *jobs, write, agent="builder")
+    tasks = {"failed": failed, "spent": spent, "jobs": serving}
+    routes = {name: f"/tasks/{task['id']}" for name, task in tasks.items()}
+    return routes | {"instructions": f"/instructions?path={site.workspace}"}
+
+
 def backdate(site):
     """Spread the tasks over the night, and make up a day's spend before them."""
     site.sql("UPDATE tasks SET created_at = created_at - (9 - n) * 2900, updated_at = updated_at - (9 - n) * 2900")
@@ -124,18 +157,25 @@ def for_the_docs(page, site, routes):
 
 
 def every_page(page, site, routes, folder):
-    site.write("agents.d/triage.toml", '# Sorts new issues.\nmodle = "mock:m"')
-    site.api.get("/v1/servers")
     for screen in SCREENS:
         for name, route in routes.items():
             open_page(page, f"{site.url}/#{route}", screen, unfold=".changes, .call:has(.gist:text('.py')), .gates")
-            if page.evaluate("document.documentElement.scrollWidth > innerWidth"):
-                print(f"{name} is wider than the {screen}")
-            for theme in ("light", "dark"):
-                page.emulate_media(color_scheme=theme)
-                page.screenshot(path=folder / f"{name}-{screen}-{theme}.png", full_page=True, animations="disabled")
+            photograph(page, folder / f"{name}-{screen}")
+    page.get_by_role("button", name="Sign out").click()
+    page.get_by_label("Token").wait_for()
+    for screen in SCREENS:
+        open_page(page, f"{site.url}/?login=expired", screen)
+        photograph(page, folder / f"sign-in-{screen}")
     for command in (["status"], ["list"], ["spend"], ["show", routes["task"].rpartition("/")[2]]):
         print(site.cli(*command).stdout)
+
+
+def photograph(page, stem):
+    if page.evaluate("document.documentElement.scrollWidth > innerWidth"):
+        print(f"{stem.name} is wider than its screen")
+    for theme in ("light", "dark"):
+        page.emulate_media(color_scheme=theme)
+        page.screenshot(path=f"{stem}-{theme}.png", full_page=True, animations="disabled")
 
 
 def open_page(page, url, screen, unfold=None):
