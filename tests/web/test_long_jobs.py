@@ -148,6 +148,7 @@ def test_a_trigger_is_run_pauses_and_is_resumed(page, site):
 
     card.get_by_role("button", name="Run now").click()
     expect(card.get_by_role("status")).to_contain_text("Sent to")
+    card.get_by_role("button", name="Run now").dispatch_event("click", {"detail": 2})  # The rest of a double click.
     until(lambda: "Trigger frail is paused" in site.api.get("/v1/status").text)
     look_again(page)
     expect(card).to_contain_text("1 task in a row did not end done")
@@ -155,6 +156,7 @@ def test_a_trigger_is_run_pauses_and_is_resumed(page, site):
 
     expect(card).to_contain_text("Next run")
     assert "Trigger frail" not in site.api.get("/v1/status").text
+    assert len(site.api.get("/v1/tasks", params={"trigger": "frail"}).json()["items"]) == 1
 
 
 def test_what_a_paused_webhook_keeps_is_counted_until_each_has_its_task(page, site):
@@ -172,6 +174,11 @@ def test_what_a_paused_webhook_keeps_is_counted_until_each_has_its_task(page, si
     page.visit("/triggers")
     card = page.locator(".card", has_text="/hooks/hook")
     expect(card).to_contain_text("2 deliveries, kept until it is resumed")
+    card.get_by_text("Run it by hand").click()
+    card.get_by_label("Payload").fill('{"n":')
+    page.visit("/agents")
+    page.visit("/triggers")
+    expect(card.get_by_label("Payload")).to_have_value('{"n":')
 
     card.get_by_role("button", name="Resume").click()
 

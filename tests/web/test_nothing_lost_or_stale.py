@@ -249,6 +249,10 @@ def test_a_note_that_is_being_edited_outlasts_another_page_and_its_own_deletion(
     expect(page.get_by_text("no longer listed")).to_be_visible()
     expect(text).to_have_value("Ten to six.")
     expect(page.get_by_label("Name")).to_have_value("half typed")
+    page.locator("details.card").get_by_label("Text").fill("Now whole.")
+    page.get_by_role("button", name="Add note").click()
+    expect(page.locator("section.card", has_text="half typed")).to_contain_text("Now whole.")
+    site.api.post("/v1/memory", json=note | {"name": "half typed", "text": ""}).raise_for_status()
 
 
 def test_a_task_is_not_sent_without_the_attachments_that_a_reload_lost(page, site):

@@ -153,12 +153,13 @@ def test_the_all_clear_is_withdrawn_while_the_daemon_hangs(fresh_page, site):
 
 
 def test_an_agent_that_loads_but_cannot_work_is_a_problem(page, site):
-    add_agent(site, "lost", 'model = "nowhere:m"\nservers = ["fs", "githb"]')
+    add_agent(site, "lost", 'model = "nowhere:m"\nservers = ["fs", "githb"]\nworkspace = "absent"')
 
     for route in ("/", "/agents"):
         page.visit(route)
         expect(page.locator("main")).to_contain_text("Agent lost cannot use its model")
         expect(page.locator("main")).to_contain_text("There is no server githb.")
+        expect(page.locator("main")).to_contain_text("absent is not a folder.")
 
 
 def test_a_server_that_is_down_is_on_its_page_whichever_agent_is_chosen(page, site):

@@ -12,6 +12,8 @@ from treadle.config.folder import Config, agent_file
 from treadle.core.values import Json
 from treadle.errors import TreadleError
 from treadle.models.registry import Models
+from treadle.places import Places
+from treadle.runtime.effective_config import configured_path
 from treadle.service.unaccepted import Waiting
 from treadle.store.engine.database import Tx
 from treadle.store.journal import troubled
@@ -56,19 +58,28 @@ def of_config(config: Config) -> Iterator[Problem]:
         yield Problem("trigger", name or None, title, fault, needs_title=False)
 
 
-def of_agents(config: Config, models: Models | None) -> Iterator[Problem]:
-    """Those that load, and yet name a model or a server that is not there. With no `models`, only servers count."""
-    triggered = {trigger.agent for trigger in config.triggers.values() if trigger.enabled}
+def of_agents(config: Config) -> Iterator[Problem]:
+    """Those that load, and yet name a server that is not there."""
     for name, agent in config.agents.items():
         if unknown := sorted(set(agent.servers or ()) - config.servers.entries.keys() - TOOLS.keys()):
             detail = f"There is no server {', '.join(unknown)}. Add it to servers.d, or correct `servers`."
             yield Problem("agent", name, f"Agent {name} lacks a server", detail)
-        # `default` exists even for someone who only ever uses other agents, with other providers.
-        if models and (name in triggered or agent_file(name) in config.files):
-            try:
-                models.info(agent.model)
-            except TreadleError as error:
-                yield Problem("agent", name, f"Agent {name} cannot use its model", str(error))
+
+
+def of_agents_here(config: Config, places: Places, models: Models) -> Iterator[Problem]:
+    """Those whose tasks would fail in this process, for want of their workspace or their model."""
+    triggered = {trigger.agent for trigger in config.triggers.values() if trigger.enabled}
+    for name, agent in config.agents.items():
+        if name not in triggered and agent_file(name) not in config.files:
+            continue  # `default` exists even for someone who only ever uses other agents, with other providers.
+        folder = agent.workspace and configured_path(places, agent.workspace)
+        if folder and not os.path.isdir(folder):  # noqa: PTH112 - it never raises
+            detail = f"{folder} is not a folder. Create it, or correct `workspace`."
+            yield Problem("agent", name, f"Agent {name} has no workspace", detail)
+        try:
+            models.info(agent.model)
+        except TreadleError as error:
+            yield Problem("agent", name, f"Agent {name} cannot use its model", str(error))
 
 
 def of_servers(config: Config, statuses: Iterable[Json]) -> Iterator[Problem]:

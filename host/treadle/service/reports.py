@@ -105,10 +105,11 @@ class Reports:
             ]
         store_problem = await self.store_problem()
         complaints = [store_problem, *(trouble() for trouble in self.troubles)]
-        has_the_keys = self._daemon and not config.settings.cluster  # Else another process may have them.
+        runs_every_task = self._daemon and not config.settings.cluster
         return [
             *problems.of_config(config),
-            *problems.of_agents(config, self._models if has_the_keys else None),
+            *problems.of_agents(config),
+            *(problems.of_agents_here(config, self._places, self._models) if runs_every_task else ()),
             *problems.of_daemon(complaints),
             *await self._store.read(problems.of_queue, agents),
             *problems.of_servers(config, [*servers, *self._servers_of_others(config)]),

@@ -3,6 +3,9 @@
 import { fill, h } from "./dom.js";
 import { Refusal } from "./errors.js";
 
+// The first click of two may be answered before the second, which would then send again, or decide the next call.
+addEventListener("click", (event) => event.detail > 1 && event.target.closest("form button") && event.preventDefault());
+
 export const field = (label, input, hint) => h("label.field", h("span", label), input, hint && h("small", hint));
 
 /** A form that is sent once at a time. A refusal shows beneath it until the next try or edit. What was typed stays. */
