@@ -36,13 +36,14 @@ PAGES = {  # route -> what is timed -> the selectors that must all be there
 STOPWATCH = """
 window.times = {};
 const wanted = new Map(Object.entries(%s[location.hash.slice(1)] ?? {}));
+const total = wanted.size;
 window.done = new Promise((resolve) => new MutationObserver(() => {
   for (const [name, selectors] of wanted) {
     if (!selectors.every((selector) => document.querySelector(selector))) continue;
     wanted.delete(name);
     requestAnimationFrame(() => setTimeout(() => {
       times[name] = performance.now();
-      if (!wanted.size) resolve(times);
+      if (Object.keys(times).length === total) resolve(times);
     }));
   }
 }).observe(document, { childList: true, subtree: true }));
