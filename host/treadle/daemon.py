@@ -161,6 +161,8 @@ async def _drain(host: Host, manager: Manager, signals: Signals) -> None:
 
 def _warm_up(host: Host) -> None:
     """Say what is wrong now, and pay for imports before the first task arrives."""
+    import jsonschema.validators  # noqa: F401 - or the first tool call would hold up every task while it loads
+
     from treadle_servers import sandbox
 
     config = host.config.now

@@ -32,10 +32,8 @@ def guides_in(folder: Path, names: Iterable[str] = GUIDES) -> list[Path]:
     """Those that are there. A folder of rules stands for its Markdown files."""
     found: list[Path] = []
     for name in names:
-        if name in RULE_FOLDERS:
-            found += islice(_rules_in(folder / name), MAX_RULES)
-        elif os.path.lexists(folder / name):
-            found.append(folder / name)
+        if os.path.lexists(f"{folder}/{name}"):
+            found += islice(_rules_in(folder / name), MAX_RULES) if name in RULE_FOLDERS else [folder / name]
     return found
 
 

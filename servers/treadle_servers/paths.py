@@ -13,21 +13,21 @@ MAX_LINKS = 40
 
 def follow(path: Path) -> tuple[Path, dict[Path, str]]:
     """Where an absolute path really leads, whether or not that exists, and each link on the way with its text."""
-    real, rest, hops = Path("/"), list(reversed(path.parts)), 0
+    real, rest, hops = "", list(reversed(path.parts)), 0  # As text, with "" for the root: a Path is slow to make.
     links: dict[Path, str] = {}
     while rest:
         part = rest.pop()
-        step = real.parent if part == ".." else Path("/") if part.startswith("/") else real / part
+        step = real.rpartition("/")[0] if part == ".." else "" if part.startswith("/") else f"{real}/{part}"
         try:
             text = os.readlink(step)  # noqa: PTH115 - the text as it was written
         except OSError:
             real = step
             continue
         if (hops := hops + 1) > MAX_LINKS:
-            return step, links  # A loop: opening it fails.
-        links[step] = text
+            return Path(step), links  # A loop: opening it fails.
+        links[Path(step)] = text
         rest.extend(reversed(Path(text).parts))
-    return real, links
+    return Path(real or "/"), links
 
 
 def under(path: Path, folders: Iterable[Path]) -> bool:

@@ -11,6 +11,7 @@ import stat
 import time
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 from treadle_servers.git.repositories import is_blank
@@ -52,7 +53,7 @@ def hold(path: Path, blank: str | None) -> int | None:
 def remove_unused(paths: Iterable[Path]) -> None:
     """Remove those that are placeholders, with the ones made to hold them."""
     for wanted in paths:
-        for path in (wanted, *wanted.parents):
+        for path in chain([wanted], wanted.parents):
             if os.path.lexists(path) and not (is_placeholder(path) and _remove(path)):
                 break
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import bisect
 import json
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
@@ -155,7 +154,7 @@ def room_for(price: Price, prompt: int, output: int, closing: Closing | None = N
 def prefix_bound(prefix: Prefix) -> int:
     """At most this many tokens: no tokenizer spends more than one on a byte."""
     tools = sum(_spaced([tool.name, tool.description, tool.parameters]) + FRAMING_TOKENS for tool in prefix.tools)
-    return _blocks([prefix.system]) + tools + (PREAMBLE_TOKENS if prefix.tools else 0)
+    return _block(prefix.system) + tools + (PREAMBLE_TOKENS if prefix.tools else 0)
 
 
 def message_bound(message: Message) -> int:
@@ -165,14 +164,15 @@ def message_bound(message: Message) -> int:
             return _spaced(message.native) + FRAMING_TOKENS
         # Twice, because one wire format quotes the arguments a second time.
         calls = (2 * _spaced([call.id, call.name, call.arguments]) + FRAMING_TOKENS for call in message.calls)
-        return _blocks([message.text]) + sum(calls)
-    images = len(message.images) + sum(len(result.images) for _, result in message.results)
-    results = (call.id + result.text for call, result in message.results)
-    return _blocks(results) + _blocks(message.texts) + images * IMAGE_TOKENS
+        return _block(message.text) + sum(calls)
+    tokens = sum(map(_block, message.texts)) + len(message.images) * IMAGE_TOKENS
+    for call, result in message.results:
+        tokens += _block(call.id + result.text) + len(result.images) * IMAGE_TOKENS
+    return tokens
 
 
-def _blocks(texts: Iterable[str]) -> int:
-    return sum(len(to_json(text)) + FRAMING_TOKENS for text in texts)
+def _block(text: str) -> int:
+    return len(to_json(text)) + FRAMING_TOKENS
 
 
 def _spaced(value: object) -> int:

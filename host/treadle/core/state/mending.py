@@ -19,6 +19,7 @@ JSON_TYPES = {type(None): "null", bool: "boolean", int: "integer", float: "numbe
 JSON_TYPES |= {list: "array", dict: "object"}
 # Without leading zeros, and with no more digits than every server's numbers can hold.
 NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.(?!000$)[0-9]{1,15})?")  # "1.000" may be a thousand.
+WHOLE_NUMBER = re.compile(r"(-?[0-9]+)\.0")
 
 
 def call_to_run(state: State, as_written: Call) -> Call:
@@ -66,7 +67,7 @@ def _other_reading(value: Any) -> Any:
     text = value.strip()
     if text.lower() in ("true", "false"):
         return text.lower() == "true"
-    if whole := re.fullmatch(r"(-?[0-9]+)\.0", text):  # Many servers refuse 2.0 for an integer.
+    if whole := WHOLE_NUMBER.fullmatch(text):  # Many servers refuse 2.0 for an integer.
         text = whole[1]
     if NUMBER.fullmatch(text) or text.startswith(("[", "{")):
         with suppress(ValueError):
