@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import queue
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -25,6 +26,7 @@ Change = Literal[ev.Status, "cancelling"]  # what a write left a task as
 Notices = Callable[[TaskRow], Sequence[Json]]  # a task that has just stopped -> what to put in the outbox
 
 MAX_GROUP = 200
+GATHER_SECONDS = 0.005
 
 
 class Connection(Protocol):
@@ -148,6 +150,8 @@ class Store:
         closing = False
         while not closing:
             taken = [self._writes.get()]
+            if self._unannounced > 1:  # Several tasks are writing, so more will soon, and can share the flush.
+                time.sleep(GATHER_SECONDS)
             while len(taken) < MAX_GROUP and not self._writes.empty():
                 taken.append(self._writes.get())
             closing = None in taken
