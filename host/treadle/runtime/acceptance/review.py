@@ -68,8 +68,11 @@ async def review(windows: WriteWindows, store: Store, workspace: str, clone_of: 
     await windows.close_abandoned()
     root = follow(Path(workspace))[0]
     clone = Clone(root, follow(Path(clone_of))[0]) if clone_of else None
-    since, has_rows = await store.read(lambda tx: (stored.last_closed(tx), stored.versions_of_root(tx, name_of(root))))
-    folders, search = await _where_to_look(store, windows.config, root, clone)
+    above = await anyio.to_thread.run_sync(folders_above, root, abandon_on_cancel=True)
+    since, has_rows, kept = await store.read(_stored_so_far, root, above, clone)
+    known = [clone.copy_of(Path(row.root)) if clone else Path(row.root) for row in kept]
+    folders = await anyio.to_thread.run_sync(folders_of, root, above, known, abandon_on_cancel=True)
+    search = _search(windows.config, (*above, root, *folders.below), kept, clone)
     found = await windows.scan(search)
     if not (found or has_rows or search.kept):
         return Review()
@@ -81,13 +84,13 @@ async def review(windows: WriteWindows, store: Store, workspace: str, clone_of: 
     return Review(loadable, passed_over, earlier, folders)
 
 
-async def _where_to_look(store: Store, config: Path, root: Path, clone: Clone | None) -> tuple[Folders, Search]:
-    above = await anyio.to_thread.run_sync(folders_above, root, abandon_on_cancel=True)
+def _stored_so_far(
+    tx: Tx, root: Path, above: tuple[Path, ...], clone: Clone | None
+) -> tuple[int, bool, list[VersionRow]]:
+    """The last window to close, whether any version in the workspace is known, and the guides that were loaded."""
     tops = [(*above, root)[0], *([clone.source] if clone else [])]
-    kept = await store.read(lambda tx: [row for top in tops for row in stored.kept_under(tx, name_of(top))])
-    known = [clone.copy_of(Path(row.root)) if clone else Path(row.root) for row in kept]
-    folders = await anyio.to_thread.run_sync(folders_of, root, above, known, abandon_on_cancel=True)
-    return folders, _search(config, (*above, root, *folders.below), kept, clone)
+    kept = [row for top in tops for row in stored.kept_under(tx, name_of(top))]
+    return stored.last_closed(tx), bool(stored.versions_of_root(tx, name_of(root))), kept
 
 
 async def _held(
