@@ -136,6 +136,14 @@ async def test_the_need_is_told_wherever_the_stop_is(world):
     assert "would have had to reserve $" in world.cli("run", "Go.", "--max-usd", "0.001").stderr
 
 
+async def test_a_task_that_is_out_of_steps_is_told_so_in_steps(world):
+    world.model.script = runaway()
+    async with world.running():
+        task = await world.run(steps=3)
+
+    assert task["need"]["text"] == "It has too few steps left for another call. A total of 5 steps would let it go on."
+
+
 async def test_a_hold_names_the_daily_cap_that_would_let_the_task_go_on(world):
     world.write("agents.d/poor.toml", "budget.daily_usd = 0.001")
     async with world.running():

@@ -8,12 +8,18 @@ from typing import Any
 
 def explain(need: dict[str, Any]) -> str:
     """Such as: The next call would have had to reserve $0.0152. A total of $0.42 would let it go on."""
+    remedy = _remedy(need)
+    return f"{_obstacle(need)}. A {remedy} would let it go on." if remedy else f"{_obstacle(need)}."
+
+
+def _obstacle(need: dict[str, Any]) -> str:
+    if need["limit"] == "steps":
+        return "It has too few steps left for another call"
     unit = "tokens" if need["limit"] == "tokens" else "usd"
     sentence = f"The next call would have had to reserve {_amount(unit, need[unit])}"
     if (with_checkpoint := need[f"{unit}_with_checkpoint"] or 0) > need[unit]:
         sentence += f" ({_amount(unit, with_checkpoint)} with room for a checkpoint after it)"
-    remedy = _remedy(need)
-    return f"{sentence}. A {remedy} would let it go on." if remedy else f"{sentence}."
+    return sentence
 
 
 def _remedy(need: dict[str, Any]) -> str:
