@@ -4,6 +4,7 @@ import re
 import signal
 import sys
 from contextlib import asynccontextmanager
+from pathlib import Path
 
 import anyio
 import pytest
@@ -11,7 +12,7 @@ import pytest
 from support.programs import need
 from treadle_servers import sandbox
 from treadle_servers.results import CallMeta, OutcomeUnknown, ToolError, call_meta
-from treadle_servers.sandbox import availability, terminal
+from treadle_servers.sandbox import availability, namespaces, terminal
 from treadle_servers.settings import Confinement
 from treadle_servers.shell import job, job_output, protocol, session, sessions
 from treadle_servers.shell.tools import Shell
@@ -356,3 +357,10 @@ def test_where_apparmor_stops_bubblewrap_the_advice_is_a_profile(tmp_path, monke
     advice = availability.problem.__wrapped__()
     assert ("{ userns, }" in advice and "apparmor_parser -r" in advice) == (restricted == "1\n")
     assert "--no-sandbox" not in advice
+
+
+def test_where_namespaces_cannot_be_shared_the_reason_is_bubblewraps_own(monkeypatch):
+    need("bwrap"), need("nsenter")
+    monkeypatch.setattr(namespaces, "SCRATCH_ROOT", Path("/proc/absent"))
+
+    assert "(bwrap: " in namespaces.sharing_problem.__wrapped__()

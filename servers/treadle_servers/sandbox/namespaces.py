@@ -68,7 +68,7 @@ async def hold(scratch_bytes: int, shares_network: bool) -> AsyncIterator[Holder
         assert process.stdout
         said = await read_until(process.stdout, _READY)
         if not said.endswith(_READY):
-            raise CannotRun(f"bubblewrap did not start: {said.decode(errors='replace').rpartition('}')[2].strip()}")
+            raise CannotRun(f"bubblewrap did not start: {_complaint_in(said)}")
         info = json.loads(said.removesuffix(_READY))
         yield Holder(process, info["child-pid"], info["mnt-namespace"], shares_network)
 
@@ -95,11 +95,13 @@ def sharing_problem() -> str | None:
 
 def _try_sharing() -> str | None:
     argv, pipe = _holder_argv(4096, shares_network=False), subprocess.PIPE
-    with subprocess.Popen(argv, env={}, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL) as holder:
+    with subprocess.Popen(argv, env={}, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT) as holder:
         assert holder.stdout
         said = b""
         while not said.endswith(_READY) and (line := holder.stdout.readline()):
             said += line
+        if not said.endswith(_READY):
+            raise ValueError(_complaint_in(said))
         info = json.loads(said.removesuffix(_READY))
         # Commands are told apart by their mount namespaces, and are killed through /proc.
         first = os.open(f"/proc/{info['child-pid']}/root/proc/1", os.O_RDONLY)
@@ -114,6 +116,11 @@ def _try_sharing() -> str | None:
         cause = " ".join(done.stderr.decode(errors="replace").split()) or "it is too old"
         return f"bubblewrap cannot run in a task's namespaces ({cause}). Allow nested user namespaces, and setns"
     return None
+
+
+def _complaint_in(said: bytes) -> str:
+    """What bubblewrap said after the JSON in which it reports its child."""
+    return said.decode(errors="replace").rpartition("}")[2].strip()
 
 
 def _holder_argv(scratch_bytes: int, shares_network: bool) -> list[str]:
