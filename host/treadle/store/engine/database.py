@@ -27,6 +27,7 @@ Notices = Callable[[TaskRow], Sequence[Json]]  # a task that has just stopped ->
 
 MAX_GROUP = 200
 GATHER_SECONDS = 0.005
+GATHER_ROUNDS = 10
 
 
 class Connection(Protocol):
@@ -150,14 +151,24 @@ class Store:
         closing = False
         while not closing:
             taken = [self._writes.get()]
-            if self._unannounced > 1:  # Several tasks are writing, so more will soon, and can share the flush.
-                time.sleep(GATHER_SECONDS)
+            self._let_writes_gather()
             while len(taken) < MAX_GROUP and not self._writes.empty():
                 taken.append(self._writes.get())
             closing = None in taken
             if group := [write for write in taken if write]:
                 self._commit(group)
                 self._loop.call_soon_threadsafe(self._announce, group)
+
+    def _let_writes_gather(self) -> None:
+        """While more keep coming. They share a flush, and the writer does not fight a busy loop for the interpreter."""
+        if self._unannounced == 1:  # A lone task is never kept waiting.
+            return
+        seen = -1
+        for _ in range(GATHER_ROUNDS):
+            if not seen < self._writes.qsize() < MAX_GROUP:
+                return
+            seen = self._writes.qsize()
+            time.sleep(GATHER_SECONDS)
 
     def _commit(self, group: list[_Write]) -> None:
         try:
