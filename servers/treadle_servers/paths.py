@@ -17,7 +17,10 @@ def follow(path: Path) -> tuple[Path, dict[Path, str]]:
     links: dict[Path, str] = {}
     while rest:
         part = rest.pop()
-        step = real.rpartition("/")[0] if part == ".." else "" if part.startswith("/") else f"{real}/{part}"
+        if part == ".." or part.startswith("/"):
+            real = real.rpartition("/")[0] if part == ".." else ""
+            continue
+        step = f"{real}/{part}"
         try:
             text = os.readlink(step)  # noqa: PTH115 - the text as it was written
         except OSError:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from treadle.config.files import decode_text, read_bytes
@@ -13,17 +14,23 @@ from treadle.runtime.acceptance.scanning import digest_of, name_of
 from treadle_servers.instruction_files import PROSE, is_guide, is_linked, leads_to_a_dotfile
 from treadle_servers.paths import follow, under
 from treadle_servers.reach import Reach
+from treadle_servers.settings import Confinement
 
 
 @dataclass(frozen=True)
 class Reader:
-    reach: Reach
+    confinement: Confinement
     config: Path
     review: Review
 
-    @property
+    @cached_property
+    def reach(self) -> Reach:
+        """Worked out only if there is something to read, since it follows many paths."""
+        return Reach.of(self.confinement)
+
+    @cached_property
     def workspace(self) -> Path:
-        return self.reach.workspace
+        return follow(Path(self.confinement.workspace).absolute())[0]
 
     @property
     def top(self) -> Path:

@@ -20,7 +20,6 @@ from treadle.runtime.instruction_reader import Reader
 from treadle.runtime.skills import Skill, load_skills, skill_text
 from treadle_servers.instruction_files import SKILL_FOLDERS
 from treadle_servers.paths import under
-from treadle_servers.reach import Reach
 from treadle_servers.settings import Confinement
 
 DEFAULT = (
@@ -68,7 +67,7 @@ def system_prompt(
 
 def gather(confinement: Confinement, config: Path, review: Review) -> Gathered:
     """Only what the review found loadable is loaded."""
-    reader = Reader(Reach.of(confinement), config.resolve(), review)
+    reader = Reader(confinement, config.resolve(), review)
     guides = load_guides(reader)
     warnings = list(guides.warnings)
     skills = load_skills(reader, warnings)
@@ -80,7 +79,7 @@ def read_skill(confinement: Confinement, config: Path, review: Review, name: str
     gathered = gather(confinement, config, review)
     try:
         if name in gathered.skills:
-            reader = Reader(Reach.of(confinement), config.resolve(), review)
+            reader = Reader(confinement, config.resolve(), review)
             return Result(text=skill_text(reader, gathered.skills[name].folder, file))
         if text := gathered.guides.on_demand.get(f"{name.rstrip('/')}/"):
             return Result(text=text)
