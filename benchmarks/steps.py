@@ -10,6 +10,7 @@ import statistics
 import subprocess
 import sys
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
@@ -33,6 +34,7 @@ class Workload(NamedTuple):
     steps: int  # tool calls in each
     rounds: int
     writes: bool = False  # whether the tool says that it writes, which only Treadle heeds
+    clients: int = 1  # that submit to Treadle. A peer always starts all its tasks at once
 
 
 WORKLOADS = {
@@ -40,6 +42,7 @@ WORKLOADS = {
     "short, writing": Workload(1, 30, rounds=11, writes=True),
     "long": Workload(1, 300, rounds=3),
     "wide": Workload(200, 10, rounds=3),
+    "wide, at once": Workload(200, 10, rounds=3, clients=16),  # One client keeps only some 35 tasks under way.
 }
 
 
@@ -80,8 +83,8 @@ def at_work(host: str, workload: Workload, held: bool) -> Iterator[Sampler]:
             world = stack.enter_context(scratch(model.url, toml, api=api))
             world.stub(*["echo-writes"] * workload.writes)
             sampler.pid = world.serve().pid
-            for number in range(workload.tasks):
-                world.post(f"Task {number}.")
+            with ThreadPoolExecutor(workload.clients) as clients:
+                list(clients.map(world.post, [f"Task {number}." for number in range(workload.tasks)]))
         else:
             sampler.pid = stack.enter_context(peer(host, model.url, workload.tasks))
         try:
