@@ -63,7 +63,8 @@ class World:
         self.processes = []
         self._wrote_rows = False
         self.api = httpx2.Client(
-            # The daemon drops a connection that has been idle for 5 s, and a request must not race with that.
+            # The daemon drops a connection that has been idle for 5 s. One that was frozen does so as it wakes, before
+            # it reads a request that came meanwhile, so a connection is not used again after a pause.
             transport=httpx2.HTTPTransport(
                 uds=str(self.places.socket), verify=False, limits=httpx2.Limits(keepalive_expiry=1)
             ),
