@@ -25,6 +25,7 @@ from support.model_api import say, use
 from support.world import STUB
 
 HOSTS = os.environ.get("HOSTS", "treadle treadle-openai bare pydantic-ai openai-agents").split()
+ROUNDS = int(os.environ.get("ROUNDS", "0"))  # in place of each workload's own
 GROWTH_ROUNDS = 3
 BILL_TASKS = 40
 
@@ -49,8 +50,8 @@ WORKLOADS = {
 def cpu() -> None:
     print("Host CPU ms a step, and the first host's as a ratio of it, round by round: median (least to most)")
     for name, workload in WORKLOADS.items():
-        rounds = [side_by_side(workload, first=number) for number in range(workload.rounds)]
-        print(f"{name}, {workload.rounds} rounds")
+        rounds = [side_by_side(workload, first=number) for number in range(ROUNDS or workload.rounds)]
+        print(f"{name}, {len(rounds)} rounds")
         for host in HOSTS:
             ratios = [ms[HOSTS[0]] / ms[host] for ms in rounds]
             print(f"  {host:14} {spread([ms[host] for ms in rounds]):24} {spread(ratios)}", flush=True)
