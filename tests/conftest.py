@@ -18,7 +18,7 @@ LONG_FOLDERS = [Path(__file__).parent / name for name in ("cluster", "web")]
 
 
 def pytest_addoption(parser):
-    parser.addoption("--all", action="store_true", help="also run the long tests: the cluster, the browser and fuzzing")
+    parser.addoption("--all", action="store_true", help="also run the long tests: the cluster, the browser and stories")
 
 
 def pytest_collection_modifyitems(config, items):

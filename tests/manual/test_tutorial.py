@@ -19,6 +19,7 @@ PORTS = ("8750", "8770")
 NEXT_BLOCK = "=== next block ==="
 
 
+@pytest.mark.long
 @pytest.mark.timeout(300)
 def test_the_tutorial_goes_from_a_clone_to_a_verified_fix(tmp_path_factory):
     for program in ("bash", "bwrap", "curl", "git"):

@@ -92,6 +92,7 @@ def projects(world, remote):
         )
 
 
+@pytest.mark.long
 @pytest.mark.usefixtures("projects")
 def test_two_tasks_install_serve_test_and_push_without_ever_holding_the_token(world, remote):
     both_are_serving = threading.Barrier(2, timeout=80)

@@ -67,6 +67,7 @@ def writes_with_no_result(world, task):
     return [call["arguments"]["key"] for call in calls if call["id"] in begun - ended]
 
 
+@pytest.mark.long
 def test_fifty_tasks_stay_under_one_daily_cap_through_a_kill(world):
     world.stub()
     world.configure("concurrency = 50\nbudget.daily_usd = 6\nbudget.output_tokens = 2000")

@@ -85,11 +85,13 @@ async def exercise_everything(host, transport):
     assert (await host.call("all__get-sum", a="not a number")).is_error
 
 
+@pytest.mark.long
 async def test_everything_on_stdio(tmp_path):
     async with hosting(tmp_path, ServerEntry("all", installed(NODE), (installed(EVERYTHING), "stdio"))) as host:
         await exercise_everything(host, "stdio")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("mode", "path", "transport"), [("streamableHttp", "mcp", "http"), ("sse", "sse", "sse")])
 async def test_everything_on_http_through_a_restart(tmp_path, mode, path, transport):
     with socket.create_server(("127.0.0.1", 0)) as probe:
@@ -113,6 +115,7 @@ async def test_everything_on_http_through_a_restart(tmp_path, mode, path, transp
             assert "named" in (await host.call("all__echo", message="named")).text
 
 
+@pytest.mark.long
 async def test_filesystem_git_time_and_mcp_1_side_by_side(tmp_path):
     subprocess.run([need("git"), "init", "-q", tmp_path], check=True)
     files = installed("npm/node_modules/.bin/mcp-server-filesystem")
@@ -132,6 +135,7 @@ async def test_filesystem_git_time_and_mcp_1_side_by_side(tmp_path):
         assert (await host.call("old__add", a=40, b=2)).text == "42"
 
 
+@pytest.mark.long
 async def test_answers_outlive_the_server_that_asked_for_them(tmp_path):
     entry = ServerEntry("sdk", sys.executable, ("-c", ASKS))
     async with hosting(tmp_path, entry) as host:

@@ -16,6 +16,7 @@ from support.model_api import say
 from support.world import free_port
 
 
+@pytest.mark.long
 def test_a_thousand_deliveries_with_repeats_and_a_kill_give_one_task_each(world):
     port, hold = free_port(), threading.Event()
     world.configure(f'concurrency = 2\nwebhooks.listen = "127.0.0.1:{port}"')

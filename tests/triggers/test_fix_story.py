@@ -64,6 +64,7 @@ class Story:
             self.kill()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("by", ["webhook", "poll"])
 def test_an_issue_becomes_one_pull_request_that_follows_its_build_and_its_review(world, by):
     remote, model = make_project(world.workspace, with_tests=False), world.model

@@ -110,6 +110,7 @@ def test_a_copy_of_the_first_release_pushes_a_fix_only_once_the_untouched_tests_
     assert [len(hub.comments(number)) for number in (1, 2)] == [1, 0]
 
 
+@pytest.mark.long
 def test_overnight_three_issues_become_three_verified_pull_requests(world, hub):
     remote = make_project(world.workspace, with_pytest=True)
     # Three faults cannot be mended apart under one suite that fails for each. So they start as known failures.
