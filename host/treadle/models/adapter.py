@@ -66,7 +66,6 @@ class Adapter(ABC):
     api: ClassVar[str]  # the format's name, as `api` has it in the config
     route: str
     echoes: ClassVar[int] = 0  # how often a stream repeats the request's tools and system prompt
-    sdk_error: ClassVar[type[Exception]]
 
     def __init__(self, info: ModelInfo, params: Json, connection: Connection) -> None:
         self.info = info
@@ -74,7 +73,7 @@ class Adapter(ABC):
         self.connection = connection
         self.endpoint = connection.endpoint
         self.model = info.name.partition(":")[2]
-        self._errors: tuple[type[Exception], ...] = (self.sdk_error, *BROKEN, *connection.stream_errors)
+        self._errors: tuple[type[Exception], ...] = (*BROKEN, *connection.stream_errors)
 
     @staticmethod
     @abstractmethod

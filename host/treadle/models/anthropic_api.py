@@ -5,13 +5,10 @@ from __future__ import annotations
 import asyncio
 import json
 
-import anthropic
-import httpx2
-
 from treadle.core.model import Prefix, Request
 from treadle.core.values import AssistantMessage, Call, Image, Json, Message, Result
 from treadle.errors import TreadleError
-from treadle.models.adapter import BROKEN, ODD_SHAPES, Adapter
+from treadle.models.adapter import ODD_SHAPES, Adapter
 from treadle.models.anthropic_draft import AnthropicDraft, tool_use, tool_use_id
 from treadle.models.connection import Connection, NotSent
 from treadle.models.endpoints import Endpoint
@@ -19,6 +16,13 @@ from treadle.models.history import Body, history_of
 from treadle.models.sendable import NO_WORDS, encode, token_count
 
 COUNT_SECONDS = 20
+# What the SDK would send. It is imported only for the clouds, since it takes 48 MB. A test compares the two.
+HEADERS = {
+    "Accept": "application/json",
+    "Content-Type": "application/json",
+    "User-Agent": "Treadle",
+    "anthropic-version": "2026-10-21",
+}
 _CACHE_BREAKPOINT = {"cache_control": {"type": "ephemeral"}}
 _END_WITH_BREAKPOINT = b"," + encode(_CACHE_BREAKPOINT)[1:] + b"]}"
 
@@ -26,11 +30,10 @@ _END_WITH_BREAKPOINT = b"," + encode(_CACHE_BREAKPOINT)[1:] + b"]}"
 class AnthropicModel(Adapter):
     api = "anthropic"
     route = "/v1/messages"
-    sdk_error = anthropic.APIError
 
     @staticmethod
     def connect(endpoint: Endpoint) -> Connection:
-        return Connection(endpoint, anthropic, _sdk_client)
+        return Connection(endpoint, HEADERS)
 
     def draft(self) -> AnthropicDraft:
         return AnthropicDraft()
@@ -45,10 +48,11 @@ class AnthropicModel(Adapter):
 
     async def count(self, request: Request) -> int | None:
         options = {name: value for name, value in self.params.items() if name in ("thinking", "output_config")}
+        failures: tuple[type[Exception], ...] = (*self._errors, OSError, TreadleError, NotSent, *ODD_SHAPES)
         try:
             async with asyncio.timeout(COUNT_SECONDS):
                 return token_count(await self._count(request, options)) or None
-        except (anthropic.APIError, *BROKEN, OSError, TreadleError, NotSent, *ODD_SHAPES):
+        except failures:
             return None
 
     async def _count(self, request: Request, options: Json) -> object:
@@ -65,17 +69,6 @@ class AnthropicModel(Adapter):
         for position in (-1, -3) if len(messages) >= 3 else (-1,):
             messages[position] = messages[position].removesuffix(b"}]}") + _END_WITH_BREAKPOINT
         return history.body(encode(options)[:-1], messages)
-
-
-def _sdk_client(endpoint: Endpoint, http: httpx2.AsyncClient) -> anthropic.AsyncAnthropic:
-    return anthropic.AsyncAnthropic(
-        api_key=endpoint.settings.api_key or "unused",  # with none, the SDK looks for credentials of its own
-        base_url=endpoint.base_url,
-        http_client=http,
-        timeout=http.timeout,
-        max_retries=0,
-        open_telemetry=False,
-    )
 
 
 def _opening(prefix: Prefix) -> bytes:

@@ -18,8 +18,9 @@ from treadle.core.values import Json
 from treadle.errors import TreadleError
 from treadle.models.anthropic_api import AnthropicModel
 from treadle.models.cloud_connection import CloudConnection
-from treadle.models.connection import Connection, Sdk
+from treadle.models.connection import Connection
 from treadle.models.endpoints import Endpoint
+from treadle.models.sdk_connection import Sdk
 from treadle.models.sendable import encode
 
 VERSION = "bedrock-2023-05-31"
@@ -69,7 +70,7 @@ def _is_mantle(endpoint: Endpoint) -> bool:
 
 class _BedrockConnection(CloudConnection):
     credential_errors = (BotoCoreError, ClientError, RuntimeError)  # the last is the SDK's, when it finds none
-    stream_errors = (ParserError,)
+    stream_errors = (anthropic.APIError, ParserError)
     remedy = "Set AWS_BEARER_TOKEN_BEDROCK, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE."
     _region: str | None = None
 

@@ -11,19 +11,20 @@ import anyio.to_thread
 import httpx2
 
 from treadle.errors import TreadleError
-from treadle.models.connection import Connection, NotSent, Sdk
+from treadle.models.connection import NotSent
 from treadle.models.endpoints import Endpoint
 from treadle.models.history import Body
+from treadle.models.sdk_connection import Sdk, SdkConnection
 from treadle.models.transport import Response, SdkResponse
 
 
-class CloudConnection(Connection, ABC):
+class CloudConnection(SdkConnection, ABC):
+    stream_errors: tuple[type[Exception], ...] = (anthropic.APIError,)
     credential_errors: tuple[type[Exception], ...]  # what its cloud's library raises
     remedy: str
 
     def __init__(self, endpoint: Endpoint) -> None:
         super().__init__(endpoint, anthropic, self._make_client)
-        self._headers = endpoint.headers  # The client adds Authorization.
         self._found = False
         self._finding = asyncio.Lock()
 
@@ -64,7 +65,7 @@ class CloudConnection(Connection, ABC):
                 self._base_url + route + self.endpoint.query,
                 cast_to=httpx2.Response,
                 content=b"".join(body),
-                options={"headers": self._headers},
+                options={"headers": self.endpoint.headers},  # The client adds Authorization.
                 stream=stream,
             )
             return SdkResponse(response)

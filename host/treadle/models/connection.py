@@ -1,4 +1,4 @@
-"""One provider's SDK client and its sockets, shared by all its models and tasks."""
+"""One provider's address, headers and sockets, shared by all its models and tasks."""
 
 from __future__ import annotations
 
@@ -7,12 +7,13 @@ import base64
 import functools
 import json
 import ssl
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Mapping
 from contextlib import asynccontextmanager
 from typing import Any
 
 import aiohttp
 import httpx2
+from httpx2._utils import URLPattern, get_environment_proxies
 
 from treadle.errors import TreadleError
 from treadle.models.breaker import Breaker
@@ -20,7 +21,8 @@ from treadle.models.endpoints import Endpoint
 from treadle.models.history import Body
 from treadle.models.transport import KEEP_ALIVE_SECONDS, Response, Transport
 
-Sdk = Any  # the two SDKs' modules, and their clients, have the same shape but no common type
+Headers = Mapping[str, object]  # One whose value is not text is left out.
+LOOPBACK = ("127.0.0.1", "localhost", "::1")  # A proxy cannot reach these.
 
 
 class NotSent(Exception):
@@ -36,20 +38,18 @@ class Refused(httpx2.HTTPError):
 
 
 class Connection:
-    stream_errors: tuple[type[Exception], ...] = ()  # what reading a response may raise, beyond the transport's errors
+    stream_errors: tuple[type[Exception], ...] = ()  # what sending or reading may raise, beyond the transport's errors
 
-    def __init__(self, endpoint: Endpoint, sdk: Sdk, sdk_client: Callable[[Endpoint, httpx2.AsyncClient], Sdk]) -> None:
+    def __init__(self, endpoint: Endpoint, usual_headers: Headers) -> None:
+        """`usual_headers` are those of the wire format. The user's own replace them."""
         self.endpoint = endpoint
-        own = endpoint.headers
-        has_key = endpoint.settings.api_key or "authorization" in map(str.lower, own)
-        self._headers = own if has_key else own | {"Authorization": sdk.omit}
         self.breaker = Breaker()
-        self._sdk, self._sdk_client = sdk, sdk_client
-        self._client: Sdk = None
-        self._http: httpx2.AsyncClient
+        self._usual_headers = usual_headers
+        self._base_url = ""
+        self._proxy: httpx2.Proxy | None = None
+        self._is_warm = False
         self._transport: Transport | None = None
         self._sent_headers: dict[str, str] = {}
-        self._base_url = ""
         self._streams = 0
         self._timer: asyncio.TimerHandle | None = None
         self._closing: asyncio.Future[Any] | None = None
@@ -83,48 +83,40 @@ class Connection:
         self.warm()
 
     async def _send(self, route: str, body: Body, stream: bool) -> Response:
-        """With the address, headers and proxy that the SDK would give it, but not through the SDK."""
         if self._transport is None:
             self._sent_headers = self._all_headers()
-            proxy = proxy_for(self._http, self._base_url)
-            self._transport = Transport(_tls(), self.endpoint.settings.connect_seconds, proxy)
+            self._transport = Transport(tls(), self.endpoint.settings.connect_seconds, self._proxy)
         return await self._transport.post(self._base_url + route + self.endpoint.query, self._sent_headers, body)
 
     def _all_headers(self) -> dict[str, str]:
         """A later header replaces one of the same name."""
-        given = (self._client.default_headers, self._client.auth_headers, self._headers, _login(self.endpoint))
+        key = self.endpoint.settings.api_key
+        bearer = {"Authorization": f"Bearer {key}" if key else None}
+        given = (self._usual_headers, bearer, self.endpoint.headers, _login(self.endpoint))
         merged = {name.lower(): (name, value) for headers in given for name, value in headers.items()}
-        headers = {name: value.strip() for name, value in merged.values() if isinstance(value, str)}  # not `omit`
+        headers = {name: value.strip() for name, value in merged.values() if isinstance(value, str)}
         if not all(value.isprintable() for value in headers.values()):
             heading = self.endpoint.heading
             raise TreadleError(f"A key or header under {heading} has a line break or a control character. Remove it.")
         return headers
 
     def warm(self) -> None:
-        """Make the client, which opens nothing."""
-        if self._client:
+        """Get ready to send, but open nothing."""
+        if self._is_warm:
             return
         try:
-            url = httpx2.URL(self.endpoint.base_url)
-            # For the clouds, which send through the SDK. On aiohttp, its pool does not slow as it grows.
-            self._http = self._sdk.DefaultAioHttpClient(
-                verify=_tls(),
-                timeout=httpx2.Timeout(None, connect=self.endpoint.settings.connect_seconds),
-                limits=httpx2.Limits(max_connections=0, keepalive_expiry=KEEP_ALIVE_SECONDS),  # 0 is no limit
-                follow_redirects=False,
-                auth=(url.username, url.password) if url.userinfo else None,
-                trust_env=self.endpoint.host not in ("127.0.0.1", "localhost", "::1"),  # a proxy cannot reach those
-            )
-            self._client = self._sdk_client(self.endpoint, self._http)
-            if url.userinfo:
-                self._client.base_url = url.copy_with(userinfo=b"")  # aiohttp refuses a login given twice
-            send_only_our_headers(self._client)
-            self._base_url = str(self._client.base_url).removesuffix("/")
+            self._set_up(httpx2.URL(self.endpoint.base_url))
         except (ImportError, OSError, ValueError, httpx2.InvalidURL) as error:
             raise TreadleError(
                 f"Cannot make a client for {self.endpoint.name}: {str(error).rstrip('.')}. "
                 "Check its base_url, the *_PROXY variables and SSL_CERT_FILE."
             ) from error
+        self._is_warm = True
+
+    def _set_up(self, url: httpx2.URL) -> None:
+        tls()
+        self._base_url = str(url.copy_with(userinfo=b"")).removesuffix("/")  # aiohttp refuses a login given twice
+        self._proxy = None if self.endpoint.host in LOOPBACK else proxy_for(url)
 
     async def aclose(self) -> None:
         if self._timer:
@@ -134,24 +126,19 @@ class Connection:
             await self._closing
 
     def _close(self) -> None:
-        if self._client:
-            self._closing = asyncio.gather(self._client.close(), *[self._transport.aclose()] if self._transport else [])
-            self._client = self._transport = None
+        if self._is_warm:
+            self._closing = asyncio.gather(*self._closers())
+            self._is_warm, self._transport = False, None
+
+    def _closers(self) -> list[Awaitable[None]]:
+        return [self._transport.aclose()] if self._transport else []
 
 
-def send_only_our_headers(client: Sdk) -> None:
-    """This and `proxy_for` alone touch the SDKs' internals. tests/models/test_sdk_patches.py watches over both."""
-    # The SDKs fill this from the environment and send it to any server, though it may hold another's secret.
-    client._custom_headers = {}
-    # No provider needs to know our system. The public way, an `omit` for each header, costs CPU at every request.
-    client.platform_headers = dict
-
-
-def proxy_for(http: httpx2.AsyncClient, url: str) -> httpx2.Proxy | None:
-    """The proxy that the SDK's HTTP client has chosen for this address, from the *_PROXY variables."""
-    transport: Any = http._transport_for_url(httpx2.URL(url))
-    proxy: httpx2.Proxy | None = transport.proxy
-    return proxy
+def proxy_for(url: httpx2.URL) -> httpx2.Proxy | None:
+    """The proxy that the *_PROXY variables name for this address, chosen as the SDKs' HTTP client chooses it."""
+    proxies = {URLPattern(pattern): proxy for pattern, proxy in get_environment_proxies().items()}
+    chosen = next((proxies[pattern] for pattern in sorted(proxies) if pattern.matches(url)), None)
+    return httpx2.Proxy(chosen) if chosen else None
 
 
 def _login(endpoint: Endpoint) -> dict[str, str]:
@@ -179,5 +166,5 @@ def never_sent(error: BaseException | None) -> bool:
 
 
 @functools.cache
-def _tls() -> ssl.SSLContext:
+def tls() -> ssl.SSLContext:
     return httpx2.create_ssl_context()

@@ -17,6 +17,7 @@ from treadle.models.chat_draft import ChatDraft, assistant_turn
 from treadle.models.connection import Connection
 from treadle.models.endpoints import Endpoint
 from treadle.models.history import Body, history_of
+from treadle.models.sdk_connection import SdkConnection
 from treadle.models.sendable import NO_WORDS, encode
 from treadle.models.wordings import RequestPart
 
@@ -29,7 +30,6 @@ MOST_CHARACTERS_A_TOKEN = 8  # twice the usual; fewer tokens than this allows me
 class OpenAIModel(Adapter):
     api = "openai"
     route = "/chat/completions"
-    sdk_error = openai.APIError
 
     def __init__(self, info: ModelInfo, params: Json, connection: Connection) -> None:
         super().__init__(info, params, connection)
@@ -42,7 +42,7 @@ class OpenAIModel(Adapter):
 
     @staticmethod
     def connect(endpoint: Endpoint) -> Connection:
-        return Connection(endpoint, openai, sdk_client)
+        return SdkConnection(endpoint, openai, sdk_client)
 
     def draft(self) -> ChatDraft:
         return ChatDraft()

@@ -16,6 +16,7 @@ from treadle.models.endpoints import Endpoint
 from treadle.models.history import Body, history_of
 from treadle.models.openai_api import data_url, result_text, sdk_client, user_words
 from treadle.models.responses_draft import ResponsesDraft, call_item
+from treadle.models.sdk_connection import SdkConnection
 from treadle.models.sendable import NO_WORDS, encode
 from treadle.models.wordings import RequestPart
 
@@ -30,7 +31,6 @@ class ResponsesModel(Adapter):
     api = "openai-responses"
     route = "/responses"
     echoes = 3  # in the events created, in_progress and completed
-    sdk_error = openai.APIError
 
     def __init__(self, info: ModelInfo, params: Json, connection: Connection) -> None:
         super().__init__(info, params, connection)
@@ -38,7 +38,7 @@ class ResponsesModel(Adapter):
 
     @staticmethod
     def connect(endpoint: Endpoint) -> Connection:
-        return Connection(endpoint, openai, sdk_client)
+        return SdkConnection(endpoint, openai, sdk_client)
 
     def draft(self) -> ResponsesDraft:
         return ResponsesDraft()

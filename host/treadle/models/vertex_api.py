@@ -16,9 +16,10 @@ from treadle.core.values import Json
 from treadle.errors import TreadleError
 from treadle.models.anthropic_api import AnthropicModel
 from treadle.models.cloud_connection import CloudConnection
-from treadle.models.connection import Connection, Sdk
+from treadle.models.connection import Connection
 from treadle.models.endpoints import Endpoint
 from treadle.models.history import Body
+from treadle.models.sdk_connection import Sdk
 from treadle.models.transport import Response
 
 VERSION = "vertex-2023-10-16"
