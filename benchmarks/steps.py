@@ -41,8 +41,8 @@ class Workload(NamedTuple):
 WORKLOADS = {
     "short": Workload(1, 30, rounds=21),
     "short, writing": Workload(1, 30, rounds=11, writes=True),
-    "long": Workload(1, 300, rounds=3),
-    "wide": Workload(200, 10, rounds=3),
+    "long": Workload(1, 300, rounds=9),
+    "wide": Workload(200, 10, rounds=7),
     "wide, at once": Workload(200, 10, rounds=3, clients=16),  # One client keeps only some 35 tasks under way.
 }
 
