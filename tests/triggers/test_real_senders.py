@@ -30,16 +30,50 @@ async def test_linear_gets_the_200_that_it_needs_and_an_old_or_forged_delivery_i
     assert prompts(world) == ["⟦Issue⟧ ⟦create⟧"]
 
 
+async def test_a_signed_delivery_that_is_refused_for_its_age_is_the_triggers_error(world):
+    world.configure('webhooks.listen = "127.0.0.1:8750"')  # or its lack would be the error
+    hook(world, scheme="linear", prompt="{{ event }}")
+    async with triggering(world) as client:
+        await client.post("/hooks/hook", **from_linear(age=3600) | {"content": b"{}"})
+        assert [trigger["error"] for trigger in await world.triggers.describe()] == [None]
+        await client.post("/hooks/hook", **from_linear(age=3600))
+        [trigger] = await world.triggers.describe()
+    assert "is dated over 5 minutes from now" in trigger["error"] and not created(world)
+
+
+async def test_dedupe_by_body_knows_a_retry_that_linear_has_stamped_again(world):
+    hook(world, scheme="linear", prompt="{{ event }}", dedupe="body")
+    async with triggering(world) as client:
+        first, retry = [await client.post("/hooks/hook", **from_linear(age=age)) for age in (60, 0)]
+    assert first.json()["id"] == retry.json()["id"]
+
+
+@pytest.mark.parametrize(
+    ("resource", "action", "tasks"),
+    [("issue", "created", 2), ("event_alert", "triggered", 2), ("issue", "assigned", 3)],
+)
+async def test_sentrys_retry_has_a_new_request_id_and_is_one_task_if_the_event_cannot_recur(
+    world, resource, action, tasks
+):
+    hook(world, scheme="sentry", prompt="{{ event }}")
+    async with triggering(world) as client:
+        for request_id, subject in (("r1", 1), ("r2", 1), ("r3", 2), ("r3", 2)):
+            body = json.dumps({"action": action, "data": {"id": subject}}).encode()
+            headers = {"Sentry-Hook-Resource": resource, "Request-ID": request_id}
+            await client.post("/hooks/hook", content=body, headers=headers | {"Sentry-Hook-Signature": signed(body)})
+    assert len(created(world)) == tasks
+
+
 async def test_sentry_under_each_name_that_it_gives_its_signature(world):
     hook(world, scheme="sentry", prompt="{{ event }} {{ payload.action }}")
-    body, names = b'{"action": "created"}', ("Sentry-Hook-Signature", "Sentry-App-Signature", "X-ServiceHook-Signature")
+    body, names = b'{"action": "ignored"}', ("Sentry-Hook-Signature", "Sentry-App-Signature", "X-ServiceHook-Signature")
     async with triggering(world) as client:
         for name in names:
             headers = {"Sentry-Hook-Resource": "issue", "Request-ID": name}
             for signature, status in ((signed(b"{}"), 401), (signed(body), 202), (signed(body).upper(), 202)):
                 reply = await client.post("/hooks/hook", content=body, headers=headers | {name: signature})
                 assert reply.status_code == status
-    assert prompts(world) == ["⟦issue⟧ ⟦created⟧"] * 3
+    assert prompts(world) == ["⟦issue⟧ ⟦ignored⟧"] * 3
 
 
 async def test_slacks_unsigned_certificate_check_gets_200_and_nothing_else_unsigned_does(world):

@@ -30,6 +30,8 @@ BODY_SIGNATURES = {
     "linear": {"linear-signature": ""},
     "sentry": {"sentry-hook-signature": "", "sentry-app-signature": "", "x-servicehook-signature": ""},
 }
+LINEAR_TIMESTAMP = re.compile(rb'"webhookTimestamp": ?[0-9]+')
+SENTRY_ACTIONS_THAT_HAPPEN_ONCE = ("created", "triggered")
 STANDARD_HEADERS = ("id", "timestamp", "signature")
 SLACK_INTERACTIONS = (
     *("block_actions", "block_suggestion", "interactive_message", "message_action", "shortcut"),
@@ -96,7 +98,8 @@ def _standard_headers(headers: Headers) -> dict[str, str]:
 def read(hook: Webhook, headers: Headers, body: bytes) -> Delivery:
     """What an authentic request says. Raises TreadleError if its body is malformed."""
     payload = _payload(hook, headers.get("content-type", "").partition(";")[0].strip().lower(), body)
-    digest = hashlib.sha256(body).hexdigest()
+    same_at_each_try = LINEAR_TIMESTAMP.sub(b"", body) if hook.scheme == "linear" else body
+    digest = hashlib.sha256(same_at_each_try).hexdigest()
     delivery = READERS[hook.scheme](payload, headers, digest)
     return replace(delivery, id=digest) if hook.dedupe == "body" else delivery
 
@@ -153,7 +156,10 @@ def _from_linear(payload: Any, headers: Headers, digest: str) -> Delivery:
 
 
 def _from_sentry(payload: Any, headers: Headers, digest: str) -> Delivery:
-    return Delivery(payload, headers.get("sentry-hook-resource", ""), headers.get("request-id") or digest)
+    """Each try has a new Request-ID, so only the body shows a retry. But an issue assigned twice has one body too."""
+    happens_once = _text(payload, "action") in SENTRY_ACTIONS_THAT_HAPPEN_ONCE
+    sent_id = digest if happens_once else headers.get("request-id") or digest
+    return Delivery(payload, headers.get("sentry-hook-resource", ""), sent_id)
 
 
 def _from_bearer(payload: Any, headers: Headers, digest: str) -> Delivery:

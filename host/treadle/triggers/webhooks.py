@@ -37,6 +37,10 @@ ALWAYS_ROOM_BYTES = 128 * 2**10  # so that a flood of large bodies does not shut
 LINGER_SECONDS = 2
 UNPACKED_AT_ONCE = 2  # for each trigger, of small bodies and of large ones
 UNSIGNED = "The signature or token is missing, wrong or too old. Check the secret."
+STALE = (
+    f"A delivery with a right signature was refused, as it is dated over {senders.TOLERANCE_SECONDS // 60} minutes from"
+    " now. Check this machine's clock, and the sender's list of failed deliveries."
+)
 QUIET_SECONDS = 10  # between lines in the log about one trigger and status
 SENDER_SEES = ("id", "status", "agent", "trigger", "created_at")
 
@@ -111,7 +115,7 @@ class Webhooks:
         except TreadleError as error:
             raise Refused(error.status, str(error)) from None
         if unpacked.delivery.is_stale:
-            raise Refused(401, UNSIGNED)
+            raise Refused(401, UNSIGNED, cause=STALE)
         return unpacked
 
     async def _accept(self, name: str, hook: Webhook, headers: senders.Headers, body: bytes) -> Response:
