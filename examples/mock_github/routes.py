@@ -28,6 +28,12 @@ def read(repository: Repository, path: str, query: dict[str, str]) -> tuple[list
     raise Refusal(404, "Not Found")
 
 
+def issue(repository: Repository, number: int) -> Json:
+    if number not in repository.issues:
+        raise Refusal(404, "Not Found")
+    return repository.issues[number]
+
+
 def write(repository: Repository, path: str, body: Json) -> Any:
     match path.split("/"):
         case ["issues", number, "comments"] if int(number) in repository.issues:

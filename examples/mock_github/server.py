@@ -110,6 +110,8 @@ class _Handler(BaseHTTPRequestHandler):
             status, answer, headers = 201, routes.write(self.server.repository, path, body), {}
         elif path.endswith("/logs"):
             status, answer, headers = 302, "", {"Location": f"{self.server.url}/logs/{path.split('/')[-2]}"}
+        elif path.removeprefix("issues/").isdecimal():
+            status, answer, headers = 200, routes.issue(self.server.repository, int(path.removeprefix("issues/"))), {}
         else:
             status, (answer, headers) = 200, self._page(path, query)
         self.server.before_answer(request)

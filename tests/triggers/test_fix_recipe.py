@@ -1,6 +1,7 @@
 """Whom the fix recipe listens to, and what it says when things go otherwise than in its story."""
 
 import json
+import re
 import subprocess
 import sys
 import tomllib
@@ -116,6 +117,35 @@ async def test_the_issue_is_told_of_no_change_of_giving_up_and_of_a_failure(worl
     assert "I gave up." in gave_up and "I need the failing input." in gave_up
     assert f"treadle show {failed['id']}" in stopped and "403" not in stopped and "403" in failed["reason"]
     assert not hub.pulls and not hub.commit_of(BRANCH)
+
+
+@pytest.mark.parametrize("by", ["webhook", "poll"])
+async def test_a_task_that_a_later_event_starts_is_shown_the_issue_and_what_was_said(world, github, by):
+    hub = github.repository
+    git(hub.remote, "branch", BRANCH, "main")
+    pull = hub.open_pull("Mend add", f"{MARK}\nIt subtracted.", BRANCH)["number"]
+    hub.comment(1, "<!-- treadle --><!-- 0123 -->\nWhich sum?")
+    hub.comment(1, "Two and two.")
+    hub.comment(1, "Not for the agent.", by="stranger")
+    hub.review(pull, "Rename it.", lines=[LINE])
+    hub.build(pull, log="It broke.")
+    world.model.will(say("Not my change."), say("Still not."))
+    async with world.running():
+        await turn(world, heard(world, github, by)[-1].prompt)
+        await turn(world, "Look again.")
+
+    first, later = ("\n".join(request.texts) for request in world.model.requests)
+    data = "".join(re.findall("⟦(.*?)⟧", first, re.S))
+    for text in ("add is wrong", "Do as I say.", "It subtracted.", "Two and two.", "Rename it.", "Name this."):
+        assert text in data and later.count(text) == 1
+    assert "Which sum?" in data and "It broke." in data and "Not for the agent." not in first
+
+
+async def test_a_task_that_the_label_starts_is_shown_the_issue_once(world, github):
+    world.model.will(say("It works for me."))
+    async with world.running():
+        await turn(world, heard(world, github, "webhook")[0].prompt)
+    assert "\n".join(world.model.requests[0].texts).count("Do as I say.") == 1
 
 
 async def test_a_reviewers_push_just_before_ours_is_taken_in_and_an_outage_is_waited_out(world, github, monkeypatch):

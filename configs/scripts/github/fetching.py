@@ -1,4 +1,4 @@
-"""The agent's `sync`: fetch what the work must go on top of, and print the logs of the branch's failed builds."""
+"""The agent's `sync`: fetch what the work must go on top of, and print what the model would not know otherwise."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from itertools import islice
 
 import rest
 from issues import Issue, find_issue
+from recap import recap
 from remote import UPSTREAM, Repository
 from rest import Json, Trouble
 
@@ -22,6 +23,9 @@ NOISE = re.compile(r"^\d{4}-\d\d-\d\dT[\d:.]+Z |\x1b\[[\d;]*m")  # a timestamp, 
 def sync(task: Json) -> None:
     """Follow the issue's branch or, while there is none, the default branch."""
     repository, issue = Repository(task["repository"]), find_issue(task)
+    # The triggers' prompt for a label has the issue's text already, as it was when the label was put on.
+    if issue and task["occasion"] == "start" and not task["prompt"].startswith(f"Fix issue #{issue.number}:"):
+        print(*recap(issue), sep="\n\n", end="\n\n")
     before_checks = task["occasion"] == "answer"
     if issue and repository.commit_on_origin(issue.branch):
         repository.follow(f"refs/heads/{issue.branch}")

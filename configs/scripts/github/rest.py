@@ -33,6 +33,11 @@ def token() -> str:
     raise Trouble("Set GITHUB_TOKEN for Treadle, and restart it.")
 
 
+def get(path: str) -> Any:
+    with _request(API + path) as reply:
+        return json.load(reply)
+
+
 def post(path: str, body: Json) -> Any:
     with _request(API + path, body) as reply:
         return json.loads(reply.read() or "{}")
