@@ -45,6 +45,23 @@ async def test_a_pdf_is_read_by_page_and_says_what_it_cannot_show(fs, work):
         await fs("write", path="a.pdf", content="One")
 
 
+@pytest.mark.parametrize("junk", [b"x", b"HTTP/1.1 200 OK\r\n\r\n", b"\0\xff" * 64, b"<b>Warning</b>: late\n" * 200])
+@pytest.mark.parametrize("is_ascii", [False, True])
+async def test_a_pdf_with_junk_before_its_header_is_still_one(fs, work, junk, is_ascii):
+    document = pdf("One", "Two " * 3000)
+    make(work, {"scan": junk + (re.sub(rb"[\x80-\xff]", b"x", document) if is_ascii else document)})
+    assert (await fs("read", path="scan", limit=1)).startswith("[Page 1 of 2]\nOne\n")
+    assert "binary or PDF: scan" in await fs("search", pattern="One")
+    with pytest.raises(ToolError, match="is a PDF"):
+        await fs("write", path="scan", content="One")
+
+
+@pytest.mark.parametrize("text", ["A PDF begins:\n%PDF-1.7\n", 'PDF = """\n%PDF-1.4\n1 0 obj\n<<>>\n%%EOF\n"""\n'])
+async def test_text_that_quotes_a_pdf_is_text(fs, work, text):
+    make(work, {"notes": text})
+    assert await fs("read", path="notes") == text
+
+
 @pytest.mark.parametrize(
     ("real", "asked"),
     [

@@ -23,6 +23,7 @@ PAGES = {
     "/meta-charset": ("text/html", "<meta charset='windows-1251'><p>Привет".encode("cp1251")),
     "/odd-charset": ("text/plain; charset=nonsense", "Привет".encode()),
     "/pdf": ("application/pdf", pdf("One", "Two")),
+    "/pdf-after-junk": ("text/html", b"<b>Warning</b>: late\n" * 200 + pdf("One")),
     "/damaged-pdf": ("application/pdf", b"%PDF-1.7 text"),
     "/picture": ("application/octet-stream", picture()),
     "/zip": ("application/zip", b"PK"),
@@ -204,6 +205,7 @@ async def test_html_becomes_markdown(site):
     ("path", "body"),
     [
         *((f"/{where}-charset", "Привет") for where in ("header", "meta", "odd")),
+        ("/pdf-after-junk", "[Page 1 of 1]\nOne\n"),
         ("/pdf", "[Page 1 of 2]\nOne\n[Page 2 of 2]\nTwo\n"),
         ("/zip", "[Binary content, not shown: application/zip, 2 bytes.]"),
         ("/blob", "[Binary content, not shown: application/octet-stream, 3 bytes.]"),

@@ -15,7 +15,6 @@ from treadle_servers.results import Illustrated, ToolError
 
 MAX_FILE_BYTES = 1_000_000_000
 COUNTED_BYTES = 2_000_000  # The lines of a larger file are not counted for every page.
-SNIFFED_BYTES = 8192
 SMALL_BYTES = 200_000
 EMPTY = "(empty file)"
 NOT_UTF8 = "[Not UTF-8: \ufffd stands for other bytes. Use edit, not write.]"
@@ -38,8 +37,7 @@ class Wanted:
 def read_if_quick(workspace: Workspace, path: str, wanted: Wanted) -> str | Illustrated | None:
     """None for a PDF, or a file in which finding a line may take long."""
     with open_file(workspace.to_read(path)) as file:
-        start, size = _sniff(file)
-        if documents.is_pdf(start) or size > SMALL_BYTES:
+        if documents.is_pdf_file(file) or os.fstat(file.fileno()).st_size > SMALL_BYTES:
             return None
         return _picture_or_text(file, path, wanted, workspace.room)
 
@@ -47,21 +45,15 @@ def read_if_quick(workspace: Workspace, path: str, wanted: Wanted) -> str | Illu
 def read(workspace: Workspace, path: str, wanted: Wanted) -> str | Illustrated:
     """For a worker, since it may take long."""
     with open_file(workspace.to_read(path)) as file:
-        start, size = _sniff(file)
-        if size > MAX_FILE_BYTES:
+        if (size := os.fstat(file.fileno()).st_size) > MAX_FILE_BYTES:
             raise ToolError(f"{path} has {size:,} bytes, and the most is {MAX_FILE_BYTES:,}. Use search or a command.")
-        if documents.is_pdf(start):
+        if documents.is_pdf_file(file):
             return _pdf_pages(documents.Pdf(file), path, wanted)
         return _picture_or_text(file, path, wanted, workspace.room)
 
 
-def _sniff(file: BinaryIO) -> tuple[bytes, int]:
-    """A file's first bytes, and its size."""
-    return os.pread(file.fileno(), SNIFFED_BYTES, 0), os.fstat(file.fileno()).st_size
-
-
 def _picture_or_text(file: BinaryIO, path: str, wanted: Wanted, longest_line: int) -> str | Illustrated:
-    start, size = _sniff(file)
+    start, size = os.pread(file.fileno(), documents.SNIFFED_BYTES, 0), os.fstat(file.fileno()).st_size
     if media_type := documents.picture_type(start):
         if size > documents.MAX_PICTURE_BYTES:
             raise ToolError(f"{path} is a picture of over {documents.MAX_PICTURE_BYTES:,} bytes. Shrink it first.")

@@ -12,7 +12,6 @@ import regex
 
 from treadle_servers import documents
 from treadle_servers.fs.passed_over import Reason
-from treadle_servers.fs.reading import SNIFFED_BYTES
 from treadle_servers.paths import open_file
 from treadle_servers.results import ToolError
 
@@ -57,7 +56,7 @@ class Search:
         """The file's text, in whole lines if they allow it."""
         decoder = codecs.getincrementaldecoder("utf-8-sig")("replace")
         while block := file.read(BLOCK_BYTES) + file.readline(BLOCK_BYTES):
-            if reason := _why_not_text(block[:SNIFFED_BYTES]):
+            if reason := _why_not_text(block):
                 reasons.append(reason)
                 return
             text = decoder.decode(block, final=len(block) < BLOCK_BYTES).replace("\r\n", "\n")
@@ -91,10 +90,10 @@ class Search:
             raise Late from None
 
 
-def _why_not_text(start: bytes) -> Reason | None:
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+def _why_not_text(block: bytes) -> Reason | None:
+    if block.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return Reason.ENCODING
-    return Reason.BINARY if b"\0" in start or documents.is_pdf(start) else None
+    return Reason.BINARY if b"\0" in block[: documents.SNIFFED_BYTES] or documents.is_pdf(block) else None
 
 
 def _with_context(hits: Iterator[Hit], real: Path, name: str, context: int) -> Iterator[str]:

@@ -28,7 +28,7 @@ class Page:
 
     @property
     def is_pdf(self) -> bool:
-        return documents.is_pdf(bytes(self.body[:1024]))
+        return documents.is_pdf(self.body)
 
     @property
     def picture_type(self) -> str | None:
