@@ -1,6 +1,6 @@
 """What a command costs in a large tree, against an empty one: python benchmarks/sandbox_cost.py [ROUNDS]
 
-Both are git repositories, each with one task's sandbox. The calls alternate, so that a busy machine slows both alike.
+Each is in a git repository, with one task's sandbox. The calls alternate, so that a busy machine slows both alike.
 """
 
 from __future__ import annotations
@@ -19,6 +19,7 @@ from treadle_servers.sandbox import Sandbox, foreground, open_sandbox
 from treadle_servers.settings import Confinement
 
 FOLDERS, FILES_IN_EACH = 5000, 10
+LOOSE_OBJECTS = 6000
 
 
 def make_repository(top: Path, folders: int) -> Confinement:
@@ -30,6 +31,18 @@ def make_repository(top: Path, folders: int) -> Confinement:
     return Confinement(str(top))
 
 
+def make_subfolder(top: Path) -> Confinement:
+    """Of a repository whose objects are all loose. Half of its files are outside the workspace."""
+    for number in range(LOOSE_OBJECTS):
+        folder = top / ("workspace" if number % 2 else "other") / f"m{number // 100}"
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / f"f{number}.py").write_text(f"{number}\n")
+    git = ["git", "-C", str(top), "-c", "user.name=A", "-c", "user.email=a@example.test", "-c", "gc.auto=0"]
+    for words in (["init", "-q"], ["add", "-A"], ["commit", "-qm", "first"]):
+        subprocess.run([*git, *words], check=True)
+    return Confinement(str(top / "workspace"))
+
+
 async def milliseconds(sandbox: Sandbox, command: str) -> float:
     began = time.perf_counter()
     ran = await foreground.run(sandbox, command, 60, {})
@@ -37,15 +50,20 @@ async def milliseconds(sandbox: Sandbox, command: str) -> float:
     return (time.perf_counter() - began) * 1000
 
 
-async def main(root: Path, rounds: int) -> None:
-    trees = make_repository(root / "empty", 0), make_repository(root / "large", FOLDERS)
-    async with open_sandbox(trees[0], "empty") as empty, open_sandbox(trees[1], "large") as large:
+async def compare(baseline: Confinement, other: Confinement, name: str, rounds: int) -> None:
+    async with open_sandbox(baseline, "empty") as empty, open_sandbox(other, "large") as large:
         await milliseconds(empty, "true")
-        print(f"The first command in {FOLDERS * FILES_IN_EACH:,} files: {await milliseconds(large, 'true'):.0f} ms")
+        print(f"The first command in {name}: {await milliseconds(large, 'true'):.0f} ms")
         for command in ("true", "mkdir new && rmdir new"):
             pairs = [(await milliseconds(empty, command), await milliseconds(large, command)) for _ in range(rounds)]
             small, big = map(statistics.median, zip(*pairs, strict=True))
             print(f"{command}: {small:.1f} ms empty, {big:.1f} ms large, ratio {big / small:.2f}")
+
+
+async def main(root: Path, rounds: int) -> None:
+    empty = make_repository(root / "empty", 0)
+    await compare(empty, make_repository(root / "large", FOLDERS), f"{FOLDERS * FILES_IN_EACH:,} files", rounds)
+    await compare(empty, make_subfolder(root / "around"), f"a subfolder, with {LOOSE_OBJECTS:,} loose objects", rounds)
     began = time.process_time()
     scan(Search(root / "config", trees=(root / "large",)))
     print(

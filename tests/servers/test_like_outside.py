@@ -9,7 +9,7 @@ import pytest
 
 from support.programs import need
 from treadle_servers import guard, sandbox
-from treadle_servers.git import finding, made
+from treadle_servers.git import finding, history, made
 from treadle_servers.results import ToolError
 from treadle_servers.sandbox import foreground
 from treadle_servers.settings import Confinement
@@ -199,6 +199,46 @@ async def test_the_history_around_a_workspace_outlasts_its_commands(sh, work, or
     assert outside(report, work) == before
 
 
+async def test_a_command_looks_at_no_loose_object_until_one_changes(sh, work, origin, monkeypatch):
+    if not finding.reports_changes(work):
+        pytest.skip("this file system does not report changes")
+    outside(CLONED, work)
+    await sh("true", workspace=str(work / "pkg"))
+    seen, real = [], history._stamp
+    monkeypatch.setattr(history, "_stamp", lambda status: seen.append(status.st_ino) or real(status))
+    await sh("true", workspace=str(work / "pkg"))
+    objects = {path.stat().st_ino for path in work.glob(".git/objects/??/*")}
+    assert objects and not objects.intersection(seen)
+
+
+@pytest.mark.parametrize(
+    ("earlier", "harm"),
+    [
+        ("true", "rm -f $object"),
+        ("true", "mv $(dirname $object) moved"),
+        ("true", "chmod +w $object; printf x | dd of=$object conv=notrunc"),
+        ("mkdir other; ln $object other/link", "chmod +w other/link; printf x | dd of=other/link conv=notrunc"),
+        ("git -C ../../pkg commit -qm new --allow-empty", "rm -f $object"),
+        ("rm -f $object", "rm -f $object"),
+    ],
+)
+async def test_history_is_as_safe_from_a_later_command_as_from_the_first(sh, work, origin, earlier, harm):
+    outside(f"git clone -q --no-hardlinks {origin} .", work)
+    inside = {"workspace": str(work / "pkg")}
+    find = "object=$(git rev-parse HEAD | sed 's,..,&/,'); cd ../.git/objects"
+    for command in ("true", f"{find}; {earlier}", "true", f"{find}; {harm}"):
+        assert (await sh(command, **inside)).exit_code == 0
+    assert outside("git fsck", work) == (0, "")
+
+
+async def test_a_copy_of_the_history_that_was_cleaned_away_is_taken_again(sh, work, origin):
+    outside(CLONED, work)
+    await sh("true", workspace=str(work / "pkg"))
+    outside("rm */histories/*/objects/*/*", work.with_name("temp"))
+    await sh("rm -rf ../.git/objects/??", workspace=str(work / "pkg"))
+    assert outside("git fsck", work) == (0, "")
+
+
 async def test_a_clone_made_for_the_task_is_its_own_to_configure_but_keeps_no_hook(sh, work, origin):
     outside(CLONED, work)
     command = "git remote add up ../origin && git checkout -qt origin/feat && echo x > .git/hooks/pre-commit"
@@ -316,7 +356,7 @@ def test_following_reports_finds_what_a_walk_finds(work):
 
 
 async def test_a_command_lists_no_folder_that_has_not_changed(sh, work, monkeypatch):
-    if not set(finding._file_systems((str(work),)).values()) <= finding.LOCAL_FILE_SYSTEMS:
+    if not finding.reports_changes(work):
         pytest.skip("this file system does not report changes")
     (work / "old/deep").mkdir(parents=True)
     await sh("true")

@@ -178,7 +178,7 @@ class _WatchedTree:
 
     def _watch(self, folder: str) -> None:
         assert self._inotify
-        if sum(tree.watches for tree in list(_trees.values())) >= _most_watches():
+        if sum(tree.watches for tree in list(_trees.values())) >= most_watches():
             raise OSError(errno.ENOSPC, "too many folders to watch")
         try:
             self._folders[self._inotify.add_watch(folder, _CHANGES | flags.ONLYDIR | flags.DONT_FOLLOW)] = folder
@@ -215,6 +215,10 @@ def _identity(folder: str) -> tuple[int, int] | None:
     return None
 
 
+def reports_changes(folder: Path) -> bool:
+    return set(_file_systems((str(folder),)).values()) <= LOCAL_FILE_SYSTEMS
+
+
 def _file_systems(tops: tuple[str, ...]) -> dict[str, str]:
     """The type of each file system that holds a part of these trees, by where it is mounted."""
     types = {}
@@ -228,7 +232,7 @@ def _file_systems(tops: tuple[str, ...]) -> dict[str, str]:
 
 
 @cache
-def _most_watches() -> int:
+def most_watches() -> int:
     """Half of what this user may have, so that editors and file triggers still get theirs."""
     return int(Path("/proc/sys/fs/inotify/max_user_watches").read_text()) // 2
 

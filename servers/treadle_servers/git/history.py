@@ -1,7 +1,8 @@
 """Putting back the history of a repository that a task may commit to, but that is not its own.
 
 Git must add files among the loose objects and refs, so no mount can keep those that are there from being removed. A
-copy is kept instead. Packs, which hold nearly all of a large repository, are mounted read-only and need none.
+copy is kept instead. Packs, which hold nearly all of a large repository, are mounted read-only and need none. Only
+the folders of loose objects for which the kernel has reported a change are looked at again.
 """
 
 import filecmp
@@ -14,17 +15,21 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from treadle_servers.git.unchanged import Memory, Watch, memory_of
 from treadle_servers.paths import follow, open_file, opened_folder
 from treadle_servers.records import digest, private_records_folder
 from treadle_servers.safe_writes import unlock
 
-MAX_FILES = 50_000  # Git packs its loose objects at about 7,000.
+MAX_FILES = 50_000
+MAX_IN_OBJECT_FOLDER = 256  # They fill evenly, so this is over 50,000 in all. Git packs them at about 7,000.
 MAX_FILE_BYTES = 100_000_000
 KEEP_SECONDS = 86_400  # after a copy's last use
 _LANDMARKS = ("HEAD", "packed-refs", "refs/heads", "reftable")  # Git never removes one of these.
 _STATE = ("HEAD", "index", "packed-refs", "shallow", "refs", "reftable", "logs", "info", "worktrees")
+_OBJECT_FOLDERS = [f"{number:02x}" for number in range(256)]
 
 Stamp = tuple[int, int, int]
+Stamps = dict[str, Stamp]  # by the path in the git folder
 
 
 class KeptHistory:
@@ -34,15 +39,18 @@ class KeptHistory:
         self._folder, self._copy = folder, _copy_folder(folder)
         self._identity = folder.stat()
         self._landmarks = [name for name in _LANDMARKS if (folder / name).exists()]
-        self._objects = self._keep([f"objects/{number:02x}" for number in range(256)], can_change=False)
-        self._state = self._keep(list(_STATE), can_change=True)
+        self._memory: Memory[Stamps] = memory_of(folder / "objects", self._copy)
+        self._objects = self._memory.look(_OBJECT_FOLDERS, self._keep_objects)
+        self._state = self._keep(list(_STATE), MAX_FILES, can_change=True)
 
     def restore(self) -> bool:
         """Whether the git folder had been broken. Git's own changes, even deleting a branch, are left alone."""
         if not self._is_still_there():
             return False
         is_damaged = not all((self._folder / name).exists() for name in self._landmarks)
-        lost = [name for name, stamp in self._objects.items() if self._differs(name, stamp)]
+        untouched = self._memory.remembered()
+        touched = [stamps for folder, stamps in self._objects.items() if untouched.get(folder) is not stamps]
+        lost = [name for stamps in touched for name, stamp in stamps.items() if self._differs(name, stamp)]
         if is_damaged:
             lost += [name for name in self._state if not os.path.lexists(self._folder / name)]
         for name in lost:  # Objects that `git gc` has packed come back too, which does no harm.
@@ -55,10 +63,17 @@ class KeptHistory:
             return os.path.samestat(self._folder.stat(), self._identity)
         return False
 
-    def _keep(self, names: list[str], can_change: bool) -> dict[str, Stamp]:
-        kept: dict[str, Stamp] = {}
-        for name, status in _files(self._folder, names):
-            if len(kept) == MAX_FILES:
+    def _keep_objects(self, folder: str, watch: Watch) -> Stamps:
+        name = f"objects/{folder}"
+        kept = self._keep([name], MAX_IN_OBJECT_FOLDER, can_change=False, watch=watch)
+        if kept:
+            watch(f"{self._copy}/{name}")  # Something may clean the temporary folder.
+        return kept
+
+    def _keep(self, names: list[str], most: int, can_change: bool, watch: Watch = lambda _: None) -> Stamps:
+        kept: Stamps = {}
+        for name, status in _files(self._folder, names, watch):
+            if len(kept) == most:
                 break
             with suppress(FileNotFoundError):  # Git has just removed it.
                 if not _is_copy_of(f"{self._copy}/{name}", status, can_change):
@@ -112,11 +127,12 @@ def _make_way(copy: Path) -> None:
     copy.parent.mkdir(parents=True, exist_ok=True)
 
 
-def _files(top: Path, names: list[str]) -> Iterator[tuple[str, os.stat_result]]:
+def _files(top: Path, names: list[str], watch: Watch) -> Iterator[tuple[str, os.stat_result]]:
     """The plain files at or under these names."""
     pending = [name for name in names if os.path.lexists(f"{top}/{name}") and not follow(top / name)[1]]
     while pending:
         name = pending.pop()
+        watch(f"{top}/{name}")
         with suppress(OSError):
             status = os.lstat(f"{top}/{name}")
             if stat.S_ISDIR(status.st_mode):
