@@ -3,7 +3,9 @@
 import os
 import re
 import signal
+import subprocess
 import sys
+import threading
 from types import SimpleNamespace
 
 import anyio
@@ -13,6 +15,7 @@ import pytest
 from support.model_api import say, use, use_all
 from support.programs import missing, need
 from support.replaying import in_process
+from support.repository import git
 from support.world import eventually, until
 from treadle.core.gates import typed_text
 from treadle.core.lifecycle.unknown_writes import fingerprint
@@ -338,3 +341,19 @@ async def test_a_shell_server_that_will_not_stop_the_jobs_is_killed_before_the_c
         task = await world.run("task")
 
     assert task["verified"] is True and alive["checked"] is False
+
+
+def test_whoever_watches_a_run_is_told_that_their_git_config_stopped_its_job(world):
+    git(world.workspace, "init", "-q")
+    world.configure(ALLOW)
+    sleeper, configured = Sleeper(), threading.Event()
+    look = use("shell__run", {"command": "true"}, hold=configured)
+    world.model.will(start(sleeper.command), look, say("Done."))
+    watched = world.start("run", "Serve it.", stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+    until(sleeper.alive)
+    git(world.workspace, "config", "user.name", "Renamed")
+    until(lambda: not sleeper.alive())
+    configured.set()
+
+    shown, _ = watched.communicate(timeout=60)
+    assert f"warning: the sandbox stopped the job `{sleeper.command}`, because someone replaced .git/config" in shown

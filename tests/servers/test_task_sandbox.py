@@ -212,6 +212,33 @@ async def test_a_job_is_stopped_when_the_operator_replaces_gits_config(tasks, wo
     assert "alias.x=!x" not in settings
 
 
+async def test_the_model_and_the_operator_are_told_which_job_a_new_config_stopped_and_why(tasks, git, sleeper, until):
+    async with tasks() as (one, _):
+        job = await one.start(sleeper.command)
+        await until(sleeper.alive)
+        git("config", "user.name", "Renamed")
+        with anyio.fail_after(60):
+            while "Stopped by" not in (told := await one.run("sleep 0.1")):
+                pass
+        [reported] = one.facts["guard_stops"]
+        status = await one.call("output", id=job)
+        assert not one.facts.get("guard_stops"), "the operator is told once"
+
+    assert reported in told and f"`{sleeper.command}`, because someone replaced .git/config" in told
+    assert status.startswith("The job was stopped by the sandbox's guard") and "memory" not in status
+
+
+async def test_a_command_that_a_new_config_stops_is_not_said_to_lack_memory(tasks, git, sleeper, until):
+    async def configure():
+        await until(sleeper.alive)
+        git("config", "user.name", "Renamed")
+
+    async with tasks() as (one, _), anyio.create_task_group() as group:
+        group.start_soon(configure)
+        told = await one.run(sleeper.command)
+    assert "someone replaced .git/config" in told and "memory" not in told and one.facts["guard_stops"]
+
+
 async def test_all_that_the_operator_configures_beside_a_sleeping_job_is_kept(tasks, work, git):
     config = work / ".git/config"
     async with tasks() as (one, _):

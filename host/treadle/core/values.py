@@ -75,6 +75,7 @@ class SandboxReport(Value):
     jobs: tuple[str, ...] = ()  # those whose end has not been read
     started: str | None = None  # the job that this call began
     typed_bytes: int = 0  # how much of this call's text a job took
+    guard_stops: tuple[str, ...] = Field(default=(), exclude_if=lambda stops: not stops)  # what was stopped, and why
 
 
 class Result(Value):

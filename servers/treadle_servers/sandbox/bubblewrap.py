@@ -53,7 +53,7 @@ class Bubblewrap:
         env = launch.variables(self._confinement, INSIDE)
         guarded = _guarded(self._confinement, self._owner, env, self._notes)
         async with guarded as (view, layout), AsyncExitStack() as stack:
-            command = _Command(view, self._notes, self._members)
+            command = _Command(launch, view, self._notes, self._members)
             try:
                 async with self._members.starting:
                     with anyio.CancelScope(shield=True):  # Or it might start just after we had looked for it.
@@ -101,7 +101,7 @@ class Separate:
     async def start(self, launch: Launch) -> AsyncIterator[Command]:
         confinement, env = self._confinement, launch.variables(self._confinement, INSIDE)
         async with _guarded(confinement, self._task_id, env, self._notes) as (view, layout), AsyncExitStack() as stack:
-            command = _Command(view, self._notes, None)
+            command = _Command(launch, view, self._notes, None)
             before = [program(), *_alone(confinement)]
             # A job's shell must lead a session to own its terminal, and here bubblewrap's first process would.
             setsid = shutil.which("setsid", path="/usr/bin:/bin")
@@ -141,8 +141,9 @@ def wrap(confinement: Confinement, argv: Sequence[str]) -> list[str]:
 class _Command:
     process: Process
 
-    def __init__(self, view: GuardedView, notes: list[str], members: Members | None) -> None:
-        self._view, self._notes, self._members = view, notes, members
+    def __init__(self, launch: Launch, view: GuardedView, notes: list[str], members: Members | None) -> None:
+        self._launch, self._view, self._notes, self._members = launch, view, notes, members
+        self.guard_stop = ""
         self._rest_when_protected: Rest | None = None
 
     async def wait(self) -> int:
@@ -162,10 +163,11 @@ class _Command:
 
     async def _stop_if_unprotected(self) -> None:
         rest = await self._rest()  # First, so that it dates from a time when the mounts were there.
-        if not (note := self._view.why_to_stop()):
+        if not (why := self._view.why_to_stop()):
             self._rest_when_protected = rest
         elif not await self._sleeps_through_a_change():
-            _add(self._notes, note)
+            self.guard_stop = f"{self._launch.summary}, because {why}"
+            _add(self._notes, f"[Stopped by the sandbox: {self.guard_stop}. See what it had done, and start it again.]")
             if self._members:
                 await self._members.end(self, grace_seconds=0)
             self.process.kill()
@@ -187,8 +189,10 @@ class _Command:
     async def check(self) -> None:
         _add(self._notes, await anyio.to_thread.run_sync(self._view.check))
 
-    def explain(self, output: str) -> None:
-        _add(self._notes, self._view.explain(output))
+    async def explain(self, output: str) -> None:
+        if refusal := self._view.explain(output):
+            _add(self._notes, refusal)
+            _add(self._notes, await anyio.to_thread.run_sync(self._view.record_upstreams, output))
 
 
 @asynccontextmanager

@@ -20,6 +20,7 @@ class Ran:
     exit_code: int | None  # None if time ran out. Negative for a signal.
     output: str  # as a terminal would show it
     left_behind: list[str]  # the processes that outlasted the shell, and were ended
+    guard_stop: str = ""  # as `Command` has it
 
 
 async def run(
@@ -43,5 +44,5 @@ async def run(
             await kept.fill(pipe)
         pipe.close()
     output = await terminal.shown(kept.text())
-    started.explain(output)
-    return Ran(code, output, left_behind)
+    await started.explain(output)
+    return Ran(code, output, left_behind, started.guard_stop)

@@ -9,6 +9,11 @@ from treadle_servers.sandbox.launch import Launch
 class Command(Protocol):
     """A shell that has been started, with every process that it starts in turn."""
 
+    @property
+    def guard_stop(self) -> str:
+        """If a guard has stopped it: which command this is, and why. Otherwise nothing."""
+        ...
+
     async def wait(self) -> int:
         """The shell's exit code. Processes that it started may still run."""
         ...
@@ -21,8 +26,11 @@ class Command(Protocol):
         """Undo what it has done so far to protected files."""
         ...
 
-    def explain(self, output: str) -> None:
-        """If this output of the command shows that a guard refused it, leave a note that says which, and why."""
+    async def explain(self, output: str) -> None:
+        """If this output of the command shows that a guard refused it, leave a note that says which, and why.
+
+        A branch's upstream that git was kept from recording is recorded now.
+        """
         ...
 
 

@@ -11,6 +11,7 @@ from treadle_servers.processes import minimal_env
 from treadle_servers.settings import SETTINGS_VARIABLE, Confinement
 
 MAX_COMMAND_BYTES = 120_000  # The kernel takes 128 KiB in one variable.
+SUMMARY_CHARACTERS = 80
 # A line of shell. When memory runs out, the kernel should pick the command rather than the daemon.
 KILL_FIRST_FOR_MEMORY = "{ echo 1000 > /proc/self/oom_score_adj; } 2> /dev/null"
 UNATTENDED = {
@@ -61,6 +62,13 @@ class Launch:
     def argv(self) -> list[str]:
         shell = shutil.which("bash", path="/usr/bin:/bin") or shutil.which("bash") or "/bin/sh"
         return [shell, "-c", _RUN_AS_JOB if self.is_job else _RUN]
+
+    @property
+    def summary(self) -> str:
+        """For a note that may come with another command's result."""
+        text = " ".join(self.command.split())
+        shown = text if len(text) <= SUMMARY_CHARACTERS else f"{text[:SUMMARY_CHARACTERS]}…"
+        return f"the {'job' if self.is_job else 'command'} `{shown}`"
 
     @property
     def input(self) -> int:

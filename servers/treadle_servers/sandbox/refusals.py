@@ -23,6 +23,11 @@ GIT_GUARD = (
     "Git may have stopped halfway: check `git status`.{more}]"
 )
 TRACKED_HOOKS = " If git could not update a tracked hook, its old version shows as your change: do not commit that."
+UPSTREAMS = (
+    " The sandbox records a branch's upstream for you only if git announces it. If a quiet command was to set one, "
+    "run `git branch -u REMOTE/BRANCH`."
+)
+HALF_REMOVED = "[The remote is still there, but git has deleted its branches here. `git fetch` brings them back.]"
 PRIVATE = "[Refused by the sandbox: {names} is private to the operator, and cannot be read, changed or moved.]"
 INSTRUCTIONS = (
     "[Refused by the sandbox's guard on instruction files: {names}. They instruct later agents. The operator can allow "
@@ -39,7 +44,10 @@ READ_ONLY = (
 def explain(output: str, reach: Reach, protected: Protected, instructions: Iterable[Path] = ()) -> str:
     """A note for a command's result, or nothing if no guard seems to have refused."""
     refusals = "\n".join(filter(_is_refusal, output[-20_000:].splitlines()))
-    return _note_on(refusals, reach, protected, instructions) if refusals else ""
+    if not refusals:
+        return ""
+    note = _note_on(refusals, reach, protected, instructions)
+    return f"{note}\n{HALF_REMOVED}" if "Could not remove config section 'remote." in output else note
 
 
 def _note_on(refusals: str, reach: Reach, protected: Protected, instructions: Iterable[Path]) -> str:
@@ -60,7 +68,9 @@ def _note_on(refusals: str, reach: Reach, protected: Protected, instructions: It
 
 def _of_git(paths: list[Path], reach: Reach) -> str:
     in_work_tree = any(".git" not in path.parts for path in paths)
-    return GIT_GUARD.format(names=listed(paths, reach), more=TRACKED_HOOKS if in_work_tree else "")
+    is_config = any(path.name == "config" for path in paths)
+    more = (TRACKED_HOOKS if in_work_tree else "") + (UPSTREAMS if is_config else "")
+    return GIT_GUARD.format(names=listed(paths, reach), more=more)
 
 
 def _is_refusal(line: str) -> bool:
@@ -69,6 +79,10 @@ def _is_refusal(line: str) -> bool:
 
 def listed(paths: Iterable[Path], reach: Reach, most: int = MAX_NAMES) -> str:
     names = [str(path.relative_to(reach.workspace) if under(path, [reach.workspace]) else path) for path in paths]
+    return named(names, most)
+
+
+def named(names: list[str], most: int) -> str:
     return ", ".join(map(_printable, names[:most]))
 
 

@@ -41,6 +41,7 @@ class Unconfined:
 @dataclass(frozen=True)
 class _ProcessGroup:
     leader: Process
+    guard_stop: str = ""
 
     async def wait(self) -> int:
         return await self.leader.wait()
@@ -51,5 +52,5 @@ class _ProcessGroup:
     async def check(self) -> None:
         """Nothing is protected."""
 
-    def explain(self, output: str) -> None:
+    async def explain(self, output: str) -> None:
         """Nothing is refused."""

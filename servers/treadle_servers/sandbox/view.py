@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from treadle_servers import virtualenv
+from treadle_servers.git.branches import Branches
 from treadle_servers.git.finding import find_once
 from treadle_servers.git.history import KeptHistory
 from treadle_servers.git.repositories import BLANK_CONFIG
@@ -28,10 +29,15 @@ UNDONE_INSTRUCTIONS = (
     "[Undone by the sandbox's guard on instruction files, which instruct later agents: {names}. Each was renamed to "
     "NAME.refused-…. The operator can allow one with --unprotect.]"
 )
-STOPPED = (
-    "[Stopped by the sandbox: someone replaced {names} from outside, so it could no longer be protected from this "
-    "command. See what the command had done, and start it again.]"
+WHY_STOPPED = (
+    "someone replaced {names} from outside, as `git config` and many editors do, so it could no longer be protected "
+    "from the command"
 )
+RECORDED = (
+    "[The sandbox has since recorded in git's config what git could not, for these branches: {names}. Their renaming, "
+    "copying, deletion or upstream is complete, whatever git's error said. Do not repeat it.]"
+)
+NOT_RECORDED = "[The sandbox could not record a branch's settings in git's config. Say so in your answer: {error}]"
 TURNED_OFF = (
     "[Undone by the sandbox: new settings in {names} that could run a program, since this command could have written "
     "them. They may be the operator's, so say in your answer that they are now comments in that file.]"
@@ -50,6 +56,7 @@ class _Entered:
     instructions: InstructionPaths  # those that are read-only
     watch: MountWatch
     history: KeptHistory | None
+    branches: Branches | None  # if the command can change them, but not their settings
 
 
 class GuardedView:
@@ -72,7 +79,9 @@ class GuardedView:
         layout = _layout(git.reach, baseline.protected, venv, baseline.shown_stores, instructions)
         history = KeptHistory(git.checkout.common) if git.checkout and git.is_lent else None
         watch = _watch(layout, git.reach, baseline.protected)
-        self._entered = _Entered(git, baseline.protected, instructions, watch, history)
+        is_guarded = git.checkout and git.checkout.common / "config" in baseline.protected.git
+        branches = Branches(git.checkout) if git.checkout and is_guarded else None
+        self._entered = _Entered(git, baseline.protected, instructions, watch, history, branches)
         layout = git.added_to(layout, baseline.found)
         if not venv.active:
             return layout
@@ -80,9 +89,9 @@ class GuardedView:
         return replace(layout, env=layout.env | activated)
 
     def why_to_stop(self) -> str:
-        """A note for the model if the command has lost a mount, or nothing. It is quick."""
+        """A clause, if the command has lost a mount, or else nothing. It is quick."""
         if self._entered and (replaced := self._entered.watch.replaced()):
-            return STOPPED.format(names=refusals.listed(replaced, self._entered.git.reach))
+            return WHY_STOPPED.format(names=refusals.listed(replaced, self._entered.git.reach))
         return ""
 
     def changed_configs(self) -> dict[Path, bytes]:
@@ -106,9 +115,16 @@ class GuardedView:
                 notes += [_restore_history(self._entered), _undo_settings(watch, self._entered.git.reach)]
         if self._guard:
             notes.append(self._note_on(self._guard.leave))
+        if self._entered and self._entered.branches:
+            notes.append(_record(self._entered.branches.follow_moves))
         if self._entered and self._entered.git.changed_outside():
             notes.append(CHANGED_OUTSIDE)
         return "\n".join(filter(None, notes))
+
+    def record_upstreams(self, output: str) -> str:
+        """Those that git says in this output that it set, but could not. Returns a note for the model, or nothing."""
+        branches = self._entered and self._entered.branches
+        return _record(lambda: branches.record_upstreams(output)) if branches else ""
 
     def explain(self, output: str) -> str:
         """A note that says which guard refused the command and why, or nothing."""
@@ -135,6 +151,13 @@ def _what_was_undone(undone: list[Path], entered: _Entered) -> str:
         is_guide = any(under(guide, [path]) for guide in guides)
         groups.setdefault(UNDONE_INSTRUCTIONS if is_guide else UNDONE, []).append(path)
     return "\n".join(note.format(names=refusals.listed(paths, reach, most=20)) for note, paths in groups.items())
+
+
+def _record(change: Callable[[], list[str]]) -> str:
+    try:
+        return RECORDED.format(names=refusals.named(branches, most=20)) if (branches := change()) else ""
+    except OSError as error:
+        return NOT_RECORDED.format(error=error)
 
 
 def _restore_history(entered: _Entered) -> str:

@@ -37,6 +37,10 @@ class Job:
     def seconds(self) -> float:
         return time.monotonic() - self._began
 
+    @property
+    def guard_stop(self) -> str:
+        return self._command.guard_stop if self._command else ""
+
     async def run(self, sandbox: Sandbox, command: str, *, task_status: TaskStatus[None]) -> None:
         try:
             with closing(self.terminal):
@@ -49,13 +53,15 @@ class Job:
                 with anyio.move_on_after(DRAIN_SECONDS):
                     await self.output.fill(self.terminal)
         finally:
+            if self.guard_stop:
+                self.stopped = "by the sandbox's guard, since someone replaced a protected file"
             self.ended.set()
 
     async def read(self) -> str:
         """What it has printed since the last read."""
         printed = await self.output.take()
         if self._command:
-            self._command.explain(printed)
+            await self._command.explain(printed)
         return printed
 
     async def wait(self, seconds: float) -> None:

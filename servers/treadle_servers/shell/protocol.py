@@ -8,7 +8,8 @@ SERVER_NAME = "treadle-shell"
 # sandbox of that task's is ended first.
 # In a result's `_meta`: {"id": the sandbox's, or "" for none, "jobs": those whose end the caller has not yet read,
 # "has_files": whether /tmp or home holds anything, "replaced": whether it is not the one that the request named}.
-# A call that starts a job adds "started", its id, and one that types adds "typed_bytes".
+# A call that starts a job adds "started", its id, and one that types adds "typed_bytes". "guard_stops" tells, once, of
+# each command or job that a guard has stopped, and why.
 SANDBOX_KEY = "treadle/sandbox"
 
 # Tools that are not listed. Each takes `tasks`, a list of ids, and answers when it is done.

@@ -29,6 +29,8 @@ class Session:
         self._jobs: dict[str, Job] = {}
         self._commands: dict[anyio.CancelScope, anyio.Event] = {}  # in the foreground; each event is set at its end
         self._notes: list[str] = []
+        self._guard_stops: list[str] = []  # those that the host has yet to hear of
+        self._jobs_reported: set[str] = set()  # as stopped by a guard
         self._closing, self._closed = anyio.Event(), anyio.Event()
 
     async def live(self, confinement: Confinement, task_id: str | None, *, task_status: TaskStatus[None]) -> None:
@@ -66,7 +68,9 @@ class Session:
         with anyio.CancelScope() as scope:
             self._commands[scope] = anyio.Event()
             try:
-                return await foreground.run(self._sandbox, command, seconds, {})
+                ran = await foreground.run(self._sandbox, command, seconds, {})
+                self._guard_stops += [ran.guard_stop] if ran.guard_stop else []
+                return ran
             finally:
                 self.kept_at = time.monotonic()
                 self._commands.pop(scope).set()
@@ -111,7 +115,14 @@ class Session:
     def facts(self) -> dict[str, Any]:
         """For a result's `_meta`: see `protocol`."""
         jobs = [job.id for job in self._jobs.values() if not job.end_was_read]
-        return {"id": self.id, "jobs": jobs, "has_files": self._sandbox.has_files()}
+        facts = {"id": self.id, "jobs": jobs, "has_files": self._sandbox.has_files()}
+        return facts | ({"guard_stops": stops} if (stops := self._take_guard_stops()) else {})
+
+    def _take_guard_stops(self) -> list[str]:
+        jobs = [job for job in self._jobs.values() if job.guard_stop and job.id not in self._jobs_reported]
+        self._jobs_reported.update(job.id for job in jobs)
+        stops, self._guard_stops = self._guard_stops, []
+        return [*stops, *(job.guard_stop for job in jobs)]
 
     def _make_room(self) -> None:
         if len(self._jobs) >= MAX_JOBS:

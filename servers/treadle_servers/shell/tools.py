@@ -60,6 +60,8 @@ class Shell:
         text = "\n".join([ran.output or "(no output)", *_left_behind(ran), *await session.take_notes()])
         if ran.exit_code is None:
             raise self._killed(_timed_out(timeout_seconds), f" Output so far:\n{text}")
+        if ran.exit_code and ran.guard_stop:
+            raise ToolError(f"The sandbox's guard stopped it. Output so far:\n{text}")
         if ran.exit_code:
             raise ToolError(f"{_exit(ran.exit_code)}\n{text}")
         return f"{_exit(0)}\n{text}"

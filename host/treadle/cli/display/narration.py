@@ -42,7 +42,9 @@ class Narrator:
             case {"type": "tool_finished", "tool": tool, "result": result}:
                 call = self.calls.pop(event["call_id"], {"name": tool, "arguments": {}})
                 head = f"{_mark(not result['is_error'])} {described(call, room * 2 // 3)}"
-                return [f"{head}  {style(line(_gist(event), max(room - width(head) - 2, 20)), dim=True)}"]
+                gist = style(line(_gist(event), max(room - width(head) - 2, 20)), dim=True)
+                stops = (result.get("sandbox") or {}).get("guard_stops", ())
+                return [f"{head}  {gist}", *(warning(f"the sandbox stopped {stop}") for stop in stops)]
         return []
 
     def _network(self, event: Json) -> list[str]:
