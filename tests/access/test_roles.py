@@ -55,16 +55,45 @@ def test_a_submitter_steers_and_cancels_only_its_own_tasks(daemon, ci, rival):
     assert ci.post(f"/v1/tasks/{mine['id']}/cancel").json()["status"] == "cancelled"
 
 
-def test_a_submitter_feeds_only_its_own_thread_even_once_another_is_closed(daemon, ci, rival):
-    mine = daemon.run(ci, "Go", agent="red", thread="mine")
-    daemon.run(daemon.operator, "Go", agent="red", thread="the operator's")
+@pytest.mark.parametrize("order", ["ci rival trigger", "trigger rival ci", "rival operator ci", "ci admin rival"])
+def test_whoever_names_a_thread_first_a_submitter_neither_takes_nor_feeds_nor_blocks_anothers(daemon, ci, rival, order):
+    name = order.replace(" ", "-")
+    toml = f'kind = "cron"\nschedule = "0 3 1 1 *"\nprompt = "Go"\nagent = "red"\nthread = "{name}"'
+    daemon.write(f"triggers.d/{name}.toml", toml)
+    clients = {"ci": ci, "rival": rival, "operator": daemon.operator, "admin": daemon.holder(name, "admin")}
 
-    assert submit(ci, thread="mine").json()["id"] == submit(daemon.operator, thread="mine").json()["id"] == mine["id"]
-    assert "did not begin this thread" in complaint(submit(rival, thread="mine"), 403)
-    assert "did not begin this thread" in complaint(submit(ci, thread="the operator's"), 403)
-    daemon.wait(mine), ci.post(f"/v1/tasks/{mine['id']}/cancel").raise_for_status()
-    assert "did not begin this thread" in complaint(submit(rival, thread="mine"), 403)
-    assert submit(ci, thread="mine").json()["id"] != mine["id"]
+    def task_of(sender):
+        if sender == "trigger":
+            return daemon.wait(daemon.api.post(f"/v1/triggers/{name}/run").json()["tasks"][0])["id"]
+        return daemon.run(clients[sender], "Go", agent="red", thread=name)["id"]
+
+    first = {sender: task_of(sender) for sender in order.split()}
+
+    assert len(set(first.values())) == 3
+    assert {sender: task_of(sender) for sender in first} == first
+    [shared] = {task_of(sender) for sender in ("trigger", "operator", "admin")}
+    assert shared not in (first["ci"], first["rival"])
+    ci.post(f"/v1/tasks/{first['ci']}/cancel").raise_for_status()
+    assert (task_of("rival"), task_of("trigger")) == (first["rival"], shared)
+    assert task_of("ci") not in first.values()
+
+
+@pytest.mark.parametrize(("role", "is_shared"), [("admin", True), ("submitter", False)])
+def test_a_thread_stays_whose_it_was_when_its_token_is_revoked_or_replaced(daemon, role, is_shared):
+    name = f"former-{role}"
+    task = daemon.run(daemon.holder(name, role), "Go", agent="red", thread=name)
+    daemon.api.post(f"/v1/tokens/{name}/revoke").raise_for_status()
+
+    assert (submit(daemon.operator, thread=name).json()["id"] == task["id"]) == is_shared
+    assert submit(daemon.holder(name, role), thread=name).json()["id"] == task["id"]
+
+
+def test_an_admin_that_is_made_a_submitter_gets_no_more_of_the_others_events(daemon):
+    task = daemon.run(daemon.holder("demoted", "admin"), "Go", agent="red", thread="demoted")
+    daemon.api.post("/v1/tokens/demoted/revoke").raise_for_status()
+    daemon.holder("demoted", "submitter")
+
+    assert submit(daemon.operator, thread="demoted").json()["id"] != task["id"]
 
 
 def test_each_token_has_its_own_idempotency_keys(daemon, ci, rival):

@@ -35,7 +35,7 @@ class Grant:
         return self.agents is None or agent in self.agents
 
     def owns(self, submitted_by: str | None) -> bool:
-        """Whether it may steer a task, or feed a thread, that the token of this name began."""
+        """Whether it may steer a task that the token of this name began."""
         return self.can("administer") or (submitted_by is not None and submitted_by == self.token)
 
 

@@ -7,13 +7,11 @@ from __future__ import annotations
 
 from treadle.config.live import LiveConfig
 from treadle.core.budget.limits import Budget
-from treadle.core.events import TaskCreated
 from treadle.core.roles import POWERS, Grant, Power
 from treadle.errors import Forbidden, NotFound
 from treadle.service.requests import Limits, NewTask, Resume, given
 from treadle.store.engine.database import Store, Tx
 from treadle.store.journal import views
-from treadle.store.queue import threads
 
 DEEDS: dict[Power, str] = {
     "read": "read this",
@@ -98,15 +96,6 @@ class Permissions:
         self._config.refresh()
         agent = self._config.now.agent(task.agent)
         _require_within(grant, resume.budget, agent.budget, Budget.model_validate_json(task.budget))
-
-
-def require_own_thread(tx: Tx, grant: Grant, drafted: TaskCreated) -> None:
-    """In the transaction that accepts the task. A thread that was closed is still its owner's, until it is pruned."""
-    if grant.can("administer") or drafted.thread is None:
-        return
-    latest = threads.latest_task(tx, drafted.agent, drafted.thread)
-    if latest and not grant.owns(latest.submitted_by):
-        raise Forbidden(f"The token {grant.token} did not begin this thread, so it may not add to it. Name another.")
 
 
 def _own_task(tx: Tx, grant: Grant, prefix: str) -> str:

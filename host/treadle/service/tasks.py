@@ -42,7 +42,7 @@ from treadle.service.files import Files
 from treadle.service.instructions import Instructions
 from treadle.service.jobs import Jobs
 from treadle.service.memory import Memory
-from treadle.service.permissions import Permissions, require_own_thread
+from treadle.service.permissions import Permissions
 from treadle.service.requests import Answer, Decision, NewTask, Resume, given
 from treadle.service.tokens import Tokens
 from treadle.service.uploads import Uploads, uploads_of
@@ -115,12 +115,9 @@ class Tasks:
         uploads = await uploads_of(new.attachments)
         task = self._draft(new, origin).model_copy(update={"attachments": uploads.files, "submitted_by": grant.token})
         key = _delivery_key(origin.trigger, delivery) if delivery else None
-        return views.task_view(await self._store.write(self._accept, self._config.now, task, key, uploads, grant))
+        return views.task_view(await self._store.write(self._accept, self._config.now, task, key, uploads))
 
-    def _accept(
-        self, tx: Tx, config: Config, task: ev.TaskCreated, delivery: str | None, uploads: Uploads, grant: Grant
-    ) -> TaskRow:
-        require_own_thread(tx, grant, task)
+    def _accept(self, tx: Tx, config: Config, task: ev.TaskCreated, delivery: str | None, uploads: Uploads) -> TaskRow:
         remember_trigger_caps(tx, config, [task.trigger or ""])
         task = needing_blanked_settings(tx, config, task)
         row = task_queue.submit(tx, task, delivery, config.settings.queue_limit, self._pin)

@@ -19,13 +19,28 @@ def task_to_continue(tx: Tx, drafted: ev.TaskCreated) -> TaskRow | None:
     """The task that takes `drafted` as an event. None if it names no thread, or must begin its thread afresh."""
     if drafted.thread is None:
         return None
-    latest = latest_task(tx, drafted.agent, drafted.thread)
+    latest = _latest_task(tx, drafted.agent, drafted.thread, drafted.submitted_by)
     return latest if latest and threads.goes_on(latest, partial(state_or_damage, tx, latest)) else None
 
 
-def latest_task(tx: Tx, agent: str, thread: str) -> TaskRow | None:
-    """The thread's newest task, whether or not it takes more events."""
-    return next(iter(tasks_where(tx, "thread = ? AND agent = ? ORDER BY n DESC LIMIT 1", thread, agent)), None)
+def _latest_task(tx: Tx, agent: str, thread: str, token: str | None) -> TaskRow | None:
+    """The newest task of the thread that this sender means by the name, whether or not it takes more events.
+
+    Triggers and admins share their names. Any other token has its own, so it cannot take one that others will use.
+    """
+    named, newest = "thread = ? AND agent = ?", "ORDER BY n DESC LIMIT 1"
+    if token is None or tx.one(f"SELECT 1 WHERE {_is_an_admin('?')}", token):
+        shared = f"(submitted_by IS NULL OR {_is_an_admin('tasks.submitted_by')})"
+        found = tasks_where(tx, f"{named} AND {shared} {newest}", thread, agent)
+    else:
+        found = tasks_where(tx, f"{named} AND submitted_by = ? {newest}", thread, agent, token)
+    return next(iter(found), None)
+
+
+def _is_an_admin(name: str) -> str:
+    """An SQL condition on the token that has this name now, or that had it last."""
+    last = "ORDER BY revoked_at IS NULL DESC, revoked_at DESC LIMIT 1"
+    return f"(SELECT role FROM tokens WHERE name = {name} {last}) = 'admin'"
 
 
 def add_event(tx: Tx, task: TaskRow, drafted: ev.TaskCreated, limit: int) -> None:
