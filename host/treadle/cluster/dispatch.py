@@ -24,6 +24,7 @@ from treadle.models.registry import Models
 from treadle.places import Places
 from treadle.runtime.missing_config import no_such_agent
 from treadle.runtime.runner import Runner
+from treadle.service.node_problems import NodeProblems
 from treadle.store.engine.database import Change, Store, Tx
 from treadle.store.journal import control
 from treadle.store.queue import clock_set_back, task_queue
@@ -40,7 +41,7 @@ STARTS_AT_ONCE = 32
 
 
 class TemporalDispatch:
-    """A `Dispatch` for one node of a cluster. It repeats three jobs: upkeep, starting workflows, and an audit."""
+    """A `Dispatch` for one node of a cluster. It repeats its jobs: upkeep, starting workflows, an audit, a report."""
 
     def __init__(
         self,
@@ -67,6 +68,7 @@ class TemporalDispatch:
         self._wake, self._stop = asyncio.Event(), asyncio.Event()
         self._connected = False
         self._holds = Holds(config, store, models, serves=lambda agent: agent in self._agents())
+        self._node_problems = NodeProblems(config, places, store, models, daemon=True)
         self._last_round, self._last_check = clock.monotonic(), 0.0
         store.listeners.append(self._on_change)
 
@@ -78,6 +80,7 @@ class TemporalDispatch:
                 jobs.start_soon(self._repeat, "upkeep", self._upkeep, POLL_SECONDS)
                 jobs.start_soon(self._repeat, "start", self._start_due, POLL_SECONDS, self._wake)
                 jobs.start_soon(self._repeat, "audit", self._audit, self._settings.takeover_seconds / 2)
+                jobs.start_soon(self._repeat, "report", self._report, self._settings.takeover_seconds / 2)
         finally:
             self._stop.set()
             await self._end_workers()
@@ -183,6 +186,10 @@ class TemporalDispatch:
                     if not await self._link.is_open(lost.task_id, lost.generation):
                         await self._store.write(dispatch_queries.take_back, lost, "crash")
         return await self._unserved()
+
+    async def _report(self) -> None:
+        """Tell the other nodes what this one's agents lack."""
+        await self._node_problems.report(lasting_seconds=2 * self._settings.takeover_seconds)
 
     async def _unserved(self) -> str:
         """Say which tasks no node will take up."""

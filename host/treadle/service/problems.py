@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import os
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
 from treadle.config.folder import Config, agent_file
+from treadle.config.settings import Agent
 from treadle.core.values import Json
 from treadle.errors import TreadleError
 from treadle.models.registry import Models
@@ -66,16 +67,26 @@ def of_agents(config: Config) -> Iterator[Problem]:
             yield Problem("agent", name, f"Agent {name} lacks a server", detail)
 
 
-def of_agents_here(config: Config, places: Places, models: Models) -> Iterator[Problem]:
-    """Those whose tasks would fail in this process, for want of their workspace or their model."""
+def agents_in_use(config: Config) -> dict[str, Agent]:
+    """`default` exists even for someone who only ever uses other agents, with other providers."""
     triggered = {trigger.agent for trigger in config.triggers.values() if trigger.enabled}
-    for name, agent in config.agents.items():
-        if name not in triggered and agent_file(name) not in config.files:
-            continue  # `default` exists even for someone who only ever uses other agents, with other providers.
+    return {
+        name: agent for name, agent in config.agents.items() if name in triggered or agent_file(name) in config.files
+    }
+
+
+def of_workspaces(agents: Mapping[str, Agent], places: Places) -> Iterator[Problem]:
+    """Those that are not on this machine."""
+    for name, agent in agents.items():
         folder = agent.workspace and configured_path(places, agent.workspace)
         if folder and not os.path.isdir(folder):  # noqa: PTH112 - it never raises
             detail = f"{folder} is not a folder. Create it, or correct `workspace`."
             yield Problem("agent", name, f"Agent {name} has no workspace", detail)
+
+
+def of_models(agents: Mapping[str, Agent], models: Models) -> Iterator[Problem]:
+    """Those that this process cannot use."""
+    for name, agent in agents.items():
         try:
             models.info(agent.model)
         except TreadleError as error:

@@ -29,6 +29,7 @@ from treadle.runtime.effective_config import EffectiveConfig, configured_path, e
 from treadle.runtime.world import resolve
 from treadle.service import problems
 from treadle.service.needs_you import needs_you
+from treadle.service.node_problems import NodeProblems
 from treadle.service.problems import Problem
 from treadle.service.requests import Explain
 from treadle.service.triggers import TriggerControl
@@ -62,7 +63,8 @@ class Reports:
         daemon: bool,
     ) -> None:
         self._config, self._places, self._store, self._owner = config, places, store, owner
-        self._supervisor, self._models, self._unaccepted, self._draining = supervisor, models, unaccepted, draining
+        self._supervisor, self._unaccepted, self._draining = supervisor, unaccepted, draining
+        self._node_problems = NodeProblems(config, places, store, models, daemon)
         self._daemon, self._started = daemon, time.time()
         self.triggers: Callable[[], Awaitable[list[Json]]] | None = None  # set by whatever runs them
         self.trigger_control: TriggerControl | None = None  # likewise
@@ -105,11 +107,10 @@ class Reports:
             ]
         store_problem = await self.store_problem()
         complaints = [store_problem, *(trouble() for trouble in self.troubles)]
-        runs_every_task = self._daemon and not config.settings.cluster
         return [
             *problems.of_config(config),
             *problems.of_agents(config),
-            *(problems.of_agents_here(config, self._places, self._models) if runs_every_task else ()),
+            *await self._node_problems.everywhere(),
             *problems.of_daemon(complaints),
             *await self._store.read(problems.of_queue, agents),
             *problems.of_servers(config, [*servers, *self._servers_of_others(config)]),
