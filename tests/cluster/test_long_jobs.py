@@ -52,3 +52,16 @@ async def test_imported_tasks_go_on_sleeping_and_asking_and_keep_their_threads(a
             assert (await node.outcome(asking))["result"] == "Answered."
             woken = await node.outcome(await host.tasks.submit(NewTask(prompt="News.", thread="long")))
             assert (woken["id"], woken["status"]) == (long["id"], "done")
+
+
+def test_a_submitters_thread_is_its_own_and_an_admins_is_shared_on_every_node(cluster):
+    first, second, _ = cluster.all
+    tokens = {role: first.act("tokens", name=role, role=role)["token"] for role in ("submitter", "admin")}
+
+    def task_of(node, role):
+        headers, body = {"Authorization": f"Bearer {tokens[role]}"}, {"prompt": "Go", "thread": "nightly"}
+        return node.wait(node.api.post("/v1/tasks", json=body, headers=headers).raise_for_status().json())["id"]
+
+    own, shared = task_of(first, "submitter"), task_of(first, "admin")
+
+    assert task_of(second, "submitter") == own != shared == second.post("Go", thread="nightly")["id"]
