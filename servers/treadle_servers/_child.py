@@ -4,13 +4,13 @@ The loops' own differ where it matters: asyncio's `wait` can last until every de
 uvloop's gives the child sockets, on which `> /dev/stderr` fails.
 """
 
+import asyncio
 import os
 import signal
 import subprocess
 from typing import IO
 
 import anyio
-import anyio.lowlevel
 from anyio.abc import ByteStream, Process
 
 from treadle_servers._linux import pidfd_open
@@ -19,11 +19,12 @@ from treadle_servers._linux import pidfd_open
 class Pipe(ByteStream):
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
+        self._readable: asyncio.Future[None] | None = None  # while the event loop watches the pipe
         os.set_blocking(file.fileno(), False)
 
     async def receive(self, max_bytes: int = 65536) -> bytes:
         while True:
-            await anyio.wait_readable(self._descriptor())
+            await self._wait_readable()
             try:
                 data = os.read(self._descriptor(), max_bytes)
             except BlockingIOError:
@@ -32,8 +33,28 @@ class Pipe(ByteStream):
                 raise anyio.EndOfStream
             return data
 
+    async def _wait_readable(self) -> None:
+        """The watch is kept from one read to the next. Setting it up each time would take eight system calls."""
+        loop = asyncio.get_running_loop()
+        if self._readable is None:
+            loop.add_reader(self._descriptor(), self._on_readable)
+        self._readable = loop.create_future()
+        await self._readable
+
+    def _on_readable(self) -> None:
+        if self._readable and not self._readable.done():
+            self._readable.set_result(None)
+        else:  # Nobody is reading.
+            self._stop_watching()
+
+    def _stop_watching(self) -> None:
+        readable, self._readable = self._readable, None
+        if readable:
+            readable.get_loop().remove_reader(self._file.fileno())
+            if not readable.done():
+                readable.set_result(None)  # The reader then finds that the pipe is closed.
+
     async def send(self, item: bytes) -> None:
-        await anyio.lowlevel.checkpoint_if_cancelled()
         rest = memoryview(item)
         while rest:
             try:
@@ -55,6 +76,7 @@ class Pipe(ByteStream):
 
     def close(self) -> None:
         if not self._file.closed:
+            self._stop_watching()
             anyio.notify_closing(self._file.fileno())
             self._file.close()
 

@@ -68,15 +68,12 @@ def test_the_sdk_still_says_in_these_words_that_no_answer_came(words):
     assert words in inspect.getsource(streamable_http) and NO_ANSWER_WORDS.match(words)
 
 
-async def test_a_session_has_the_two_parts_by_which_a_call_skips_its_middleware():
-    """`Connection._call_directly` has the one add the stateless protocol's fields, and the other send the request."""
+async def test_a_session_stamps_a_request_in_place():
+    """`Connection._stamped` has it add the stateless protocol's fields to a call that does not go through it."""
     async with Client(Server("empty")) as client:
-        client.session._stamp(request := {"method": "tools/call", "params": {"name": "a"}}, {})
+        client.session._stamp({"method": "tools/call", "params": (params := {"name": "a"})}, {})
 
-        assert client.protocol_version in request["params"]["_meta"].values()
-        assert list(inspect.signature(client.session._dispatcher.send_raw_request).parameters)[:3] == [
-            "method", "params", "opts",
-        ]  # fmt: skip
+        assert client.protocol_version in params["_meta"].values()
 
 
 def test_the_sdks_loggers_are_the_ones_that_we_silence():

@@ -8,6 +8,7 @@ from __future__ import annotations
 import logging
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import cached_property
 from importlib.metadata import version
 from typing import Any, cast
 
@@ -24,6 +25,7 @@ from treadle.config.server_entry import ServerEntry
 from treadle.core.tools import Answer, Lost, Outcome
 from treadle.core.values import Json, Result, SandboxReport
 from treadle.tools.call_errors import CallError, classify, may_be_an_expired_session
+from treadle.tools.direct_calls import DirectCalls, OnProgress
 from treadle.tools.elicitation import call_with_answers
 from treadle.tools.error_wording import describe_error
 from treadle.tools.health import Health, Unusable, default_transport
@@ -74,14 +76,15 @@ class Connection:
         self.entry, self.health = entry, health
         self.is_open = False
         self._unanswered_probes = 0
+        self._direct_calls: DirectCalls | None = None  # over stdio
         self.closed = anyio.Event()  # By then a server that we started has ended.
 
-    @property
+    @cached_property
     def is_our_shell(self) -> bool:
         """Whether the server is `treadle-shell`, under whatever name it is configured."""
         return self.client.server_info is not None and self.client.server_info.name == protocol.SERVER_NAME
 
-    @property
+    @cached_property
     def is_our_fs(self) -> bool:
         return self.client.server_info is not None and self.client.server_info.name == "treadle-fs"
 
@@ -95,6 +98,9 @@ class Connection:
             remote = sse_transport if transport == "sse" else streamable_transport
             streams = stdio_transport(entry, argv, health) if transport == "stdio" else remote(entry, auth, health)
             streams = streams if transport == "http" else addressing(streams, health)
+            if transport == "stdio":
+                self._direct_calls = DirectCalls()
+                streams = self._direct_calls.sharing(streams)
             self.client = await stack.enter_async_context(self._client(streams, mode))
 
         exchange.set(first := Exchange())
@@ -178,8 +184,8 @@ class Connection:
         async def send(more: Json) -> Json:
             current.status = 0
             params = types.CallToolRequestParams(name=name, arguments=arguments, _meta=cast(Any, meta), **more)
-            if self.health.transport == "stdio":
-                return await self._call_directly(params, progress)
+            if self._direct_calls:
+                return _taken_from_sdk(await self._direct_calls.call(self._stamped(params), progress))
             request = types.CallToolRequest(params=params)
             await self.client.session.send_request(request, types.Result, progress_callback=progress)
             raw, current.raw = current.raw, None
@@ -204,13 +210,11 @@ class Connection:
         finally:
             exchange.reset(token)
 
-    async def _call_directly(self, params: types.CallToolRequestParams, progress: Any) -> Json:
-        """Past the session's middleware and validation. Over stdio they add nothing, and are half of a call's CPU."""
-        session = self.client.session
-        request: Json = {"method": "tools/call", "params": params.model_dump(by_alias=True, exclude_none=True)}
-        session._stamp(request, {})  # what the stateless protocol wants in each request
-        raw = await session._dispatcher.send_raw_request("tools/call", request["params"], {"on_progress": progress})
-        return _taken_from_sdk(raw)
+    def _stamped(self, params: types.CallToolRequestParams) -> Json:
+        """In wire form, with what the stateless protocol wants in each request."""
+        wire = params.model_dump(by_alias=True, exclude_none=True)
+        self.client.session._stamp({"method": "tools/call", "params": wire}, {})
+        return wire
 
     def _timed_out(self) -> Lost:
         why, health = f"Server {self.entry.name} gave no answer in {self.entry.call_timeout_seconds:g} s.", self.health
@@ -297,7 +301,7 @@ class Connection:
             versions = {"supported": [LATEST_MODERN_VERSION], "requested": ""}
             raise MCPError(types.UNSUPPORTED_PROTOCOL_VERSION, str(error), versions) from None  # The SDK probes again.
 
-    def _progress(self, report: Callable[[str], None]) -> Any:
+    def _progress(self, report: Callable[[str], None]) -> OnProgress:
         quiet_until = 0.0
 
         async def on_progress(progress: float, total: float | None, message: str | None) -> None:

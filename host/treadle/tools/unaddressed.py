@@ -10,13 +10,13 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Any, Self
+from typing import Any
 
-import anyio
 from mcp.shared.message import SessionMessage
 from mcp.types import ErrorData, JSONRPCError, JSONRPCNotification, JSONRPCRequest, JSONRPCResponse
 
 from treadle.tools.health import Health
+from treadle.tools.streams import Incoming, Stream
 
 UNADDRESSED = (
     -32900
@@ -79,29 +79,20 @@ class _Ledger:
         return answers
 
 
-class _Stream:
+class _Outgoing(Stream):
     def __init__(self, stream: Any, ledger: _Ledger) -> None:
-        self._stream, self._ledger = stream, ledger
+        super().__init__(stream)
+        self._ledger = ledger
 
-    async def aclose(self) -> None:
-        await self._stream.aclose()
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self.aclose()
-
-
-class _Outgoing(_Stream):
     async def send(self, item: SessionMessage) -> None:
         self._ledger.note_sent(item.message)
         await self._stream.send(item)
 
 
-class _Incoming(_Stream):
+class _Incoming(Incoming):
     def __init__(self, stream: Any, ledger: _Ledger) -> None:
-        super().__init__(stream, ledger)
+        super().__init__(stream)
+        self._ledger = ledger
         self._due: list[JSONRPCError] = []
 
     async def receive(self) -> Any:
@@ -110,12 +101,3 @@ class _Incoming(_Stream):
         item = await self._stream.receive()
         self._due = self._ledger.answers_after(getattr(item, "message", None))
         return item
-
-    def __aiter__(self) -> Self:
-        return self
-
-    async def __anext__(self) -> Any:
-        try:
-            return await self.receive()
-        except anyio.EndOfStream:
-            raise StopAsyncIteration from None
