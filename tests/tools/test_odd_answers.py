@@ -133,3 +133,15 @@ def test_structured_content_follows_the_text_unless_it_says_the_same(texts, stru
     result = to_result({"content": [{"type": "text", "text": each} for each in texts], "structuredContent": structured})
     added = [json.dumps(structured, ensure_ascii=False)] if is_added else []
     assert result.text == "\n".join(texts + added)
+
+
+async def test_an_id_that_comes_back_quoted_and_progress_of_any_form_over_stdio(tmp_path):
+    def progress(**params):
+        return {"jsonrpc": "2.0", "method": "notifications/progress", "params": {"progressToken": "ID", **params}}
+
+    told = [progress(), progress(progress=10**400), progress(progress="most"), progress(progress=1, total=2)]
+    lines = [*map(json.dumps, told), json.dumps(ANSWER).replace('"ID"', '""ID""'), json.dumps(failure("again"))]
+    async with hosting(tmp_path, odd()) as host:
+        assert (await host.call("odd__reply", line="\n".join(lines))).text == "found"
+        assert (await host.call("odd__reply", line=json.dumps(ANSWER))).text == "found"
+    assert host.progress == ["1/2"]

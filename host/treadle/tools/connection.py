@@ -17,6 +17,7 @@ import httpx2
 from mcp import Client, MCPError, types
 from mcp.client import MCPMessage, SendNext
 from mcp.client.oauth import OAuthError
+from mcp.shared.dispatcher import ProgressFnT
 from mcp.shared.exceptions import RequestTimeoutError
 from mcp_types.version import LATEST_MODERN_VERSION
 from pydantic import ValidationError
@@ -25,7 +26,7 @@ from treadle.config.server_entry import ServerEntry
 from treadle.core.tools import Answer, Lost, Outcome
 from treadle.core.values import Json, Result, SandboxReport
 from treadle.tools.call_errors import CallError, classify, may_be_an_expired_session
-from treadle.tools.direct_calls import DirectCalls, OnProgress
+from treadle.tools.direct_calls import DirectCalls
 from treadle.tools.elicitation import call_with_answers
 from treadle.tools.error_wording import describe_error
 from treadle.tools.health import Health, Unusable, default_transport
@@ -301,7 +302,7 @@ class Connection:
             versions = {"supported": [LATEST_MODERN_VERSION], "requested": ""}
             raise MCPError(types.UNSUPPORTED_PROTOCOL_VERSION, str(error), versions) from None  # The SDK probes again.
 
-    def _progress(self, report: Callable[[str], None]) -> OnProgress:
+    def _progress(self, report: Callable[[str], None]) -> ProgressFnT:
         quiet_until = 0.0
 
         async def on_progress(progress: float, total: float | None, message: str | None) -> None:

@@ -8,14 +8,14 @@ from __future__ import annotations
 
 import asyncio
 import itertools
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import Any, NamedTuple
 
 import anyio
 import anyio.lowlevel
 from mcp import MCPError, types
-from mcp.shared.dispatcher import coerce_request_id
+from mcp.shared.dispatcher import ProgressFnT, coerce_request_id
 from mcp.shared.exceptions import ConnectionClosedError
 from mcp.shared.message import SessionMessage
 from pydantic import ValidationError
@@ -25,12 +25,10 @@ from treadle.tools.streams import Incoming
 
 FIRST_ID = 10**9  # The session counts its own requests from 1. These still fit a server's 32-bit integer.
 
-OnProgress = Callable[[float, float | None, str | None], Awaitable[None]]
-
 
 class _OpenCall(NamedTuple):
     answer: asyncio.Future[types.JSONRPCResponse | types.JSONRPCError | None]  # None if the connection closes first
-    on_progress: OnProgress
+    on_progress: ProgressFnT
 
 
 class DirectCalls:
@@ -48,7 +46,7 @@ class DirectCalls:
             self._outgoing = outgoing
             yield _ForSession(incoming, self), outgoing
 
-    async def call(self, params: Json, on_progress: OnProgress) -> Json:
+    async def call(self, params: Json, on_progress: ProgressFnT) -> Json:
         """The result as the server wrote it."""
         await anyio.lowlevel.checkpoint_if_cancelled()  # A task that has been cancelled sends nothing.
         call_id = next(self._ids)
