@@ -1,6 +1,7 @@
 """Nothing is lost, and nothing is done twice."""
 
 import itertools
+import json
 import shutil
 import sqlite3
 import threading
@@ -279,3 +280,26 @@ async def test_a_finish_of_unknown_outcome_is_not_run_again_after_a_message(worl
 
     assert (await world.outcome(task))["reason"] == "outcome_unknown"
     assert ((await world.resume(task, "It is pushed; wrap up."))["status"], world.effects) == ("done", ["pushed"])
+
+
+async def test_nothing_is_sent_or_reported_done_before_all_that_led_to_it_is_flushed(world, monkeypatch):
+    commits, real = [], SQLite.writing
+
+    @contextmanager
+    def writing(engine, flush):
+        with real(engine, flush) as connection:
+            before = connection.execute("SELECT COUNT(*) FROM events").fetchone()[0]
+            yield connection
+            added = connection.execute("SELECT body FROM events ORDER BY seq LIMIT -1 OFFSET ?", [before]).fetchall()
+            commits.extend((json.loads(row[0])["type"], flush) for row in added)
+
+    write, read = ("stub__effect", {"key": "a"}), ("stub__echo", {"text": "a"})
+    world.model.will(use_all([write, read]), use("stub__effect", {"key": "b"}), say("Done."))
+    async with world.running():
+        monkeypatch.setattr(SQLite, "writing", writing)
+        await world.outcome(await world.submit())
+
+    assert {kind for kind, flushed in commits if not flushed}.isdisjoint({"model_called", "tool_started", "stopped"})
+    results = [(flushed, commits[at + 1]) for at, (kind, flushed) in enumerate(commits) if kind == "tool_finished"]
+    # A read may take long, so the write before it does not wait. The others go with the intent that follows at once.
+    assert results == [(True, ("tool_finished", False)), *[(False, ("model_called", True))] * 2]

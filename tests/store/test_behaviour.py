@@ -227,15 +227,19 @@ async def test_a_dead_process_leaves_no_reservation_and_no_running_task(store):
     assert await store.read(task_queue.owners) == set()
 
 
-@pytest.mark.parametrize("fault", ["refusal", "bug", "bad sql"])
+@pytest.mark.parametrize("fault", ["refusal", "unforeseen refusal", "bug", "bad sql"])
 async def test_an_operation_that_fails_leaves_nothing_and_spares_its_neighbours(store, fault):
     def failing(tx):
         cursors.put(tx, "failing", 1)
         if fault == "bad sql":
             tx.run("INSERT INTO marks VALUES (?, ?)", "failing", "again")
-        raise Conflict("no") if fault == "refusal" else ZeroDivisionError
+        raise Conflict("no") if "refusal" in fault else ZeroDivisionError
 
-    writes = [store.write(cursors.put, "before", 1), store.write(failing), store.write(cursors.put, "after", 1)]
+    writes = [
+        store.write(cursors.put, "before", 1),
+        store.submit(failing, flush=True, may_refuse=fault != "unforeseen refusal"),
+        store.write(cursors.put, "after", 1),
+    ]
     _, error, _ = await asyncio.gather(*writes, return_exceptions=True)
 
     assert isinstance(error, Exception) and not isinstance(error, Unavailable)

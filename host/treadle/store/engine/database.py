@@ -48,7 +48,7 @@ class Engine(Protocol):
 
 @runtime_checkable
 class Local(Protocol):
-    """An engine whose unflushed writes wait for no disk or network."""
+    """An engine whose reads and unflushed writes wait for no disk or network."""
 
     def take_turn(self) -> bool:
         """Become the one writer, if that needs no waiting. The next `writing`, with no flush, gives the turn back."""
@@ -87,6 +87,7 @@ class _Write:
     operation: Callable[[Tx], Any]
     flush: bool
     done: asyncio.Future[Any]
+    may_refuse: bool
     value: Any = None
     error: Exception | None = None
     changed: dict[str, Change] = field(default_factory=dict)
@@ -98,6 +99,7 @@ class Store:
     def __init__(self, engine: Engine, notices: Notices = lambda task: ()) -> None:
         self.engine, self._notices = engine, notices
         self._take_turn = engine.take_turn if isinstance(engine, Local) else lambda: False
+        self._is_local = isinstance(engine, Local)
         self._unannounced = 0
         self.clock_steps = clock.Steps()
         self.failure: str | None = None  # why a write was refused, until whoever reports it sees one succeed
@@ -113,9 +115,12 @@ class Store:
         """Run `op` all or nothing, and durably. Writes land in the order given, even if the caller is cancelled."""
         return self.submit(lambda tx: op(tx, *args, **kwargs), flush=True)
 
-    def submit(self, operation: Callable[[Tx], T], flush: bool) -> asyncio.Future[T]:
-        """Like `write`. Without `flush` it survives a killed process, but perhaps not a power cut."""
-        write = _Write(operation, flush, self._loop.create_future())
+    def submit(self, operation: Callable[[Tx], T], flush: bool, may_refuse: bool = True) -> asyncio.Future[T]:
+        """Like `write`. Without `flush` it survives a killed process, but perhaps not a power cut.
+
+        Without `may_refuse` it needs no savepoint, and if it raises after all, each write of its group is tried alone.
+        """
+        write = _Write(operation, flush, self._loop.create_future(), may_refuse)
         self._unannounced += 1
         # With no flush and nobody to wait for, the write costs less than waking the writer would.
         if not flush and self._unannounced == 1 and self._take_turn():
@@ -134,6 +139,13 @@ class Store:
                 return op(Tx(connection, self._notices, self.clock_steps), *args, **kwargs)
 
         return await self._loop.run_in_executor(self._readers, run)
+
+    async def glance(self, op: Callable[Concatenate[Tx, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Like `read`, for few rows that an index finds. From a local file that costs less than waking a reader."""
+        if not self._is_local:
+            return await self.read(op, *args, **kwargs)
+        with self.engine.reading() as connection:
+            return op(Tx(connection, self._notices, self.clock_steps), *args, **kwargs)
 
     def close(self) -> None:
         """Commit the writes that have been given, then close the database."""
@@ -176,11 +188,11 @@ class Store:
                 for write in group:
                     tx = Tx(connection, self._notices, self.clock_steps)
                     write.error, write.changed = None, tx.changed
-                    with _apart(tx, write) if len(group) > 1 else nullcontext():
+                    with _apart(tx, write) if write.may_refuse and len(group) > 1 else nullcontext():
                         write.value = write.operation(tx)
         except Exception as error:
-            if len(group) > 1 and not isinstance(error, TreadleError):
-                for write in group:  # A bug in one operation must not fail its neighbours.
+            if len(group) > 1 and type(error) is not Unavailable:
+                for write in group:  # A fault in one operation must not fail its neighbours.
                     self._commit([write])
             else:
                 self._fail(group, error)

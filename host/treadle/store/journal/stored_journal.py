@@ -93,7 +93,7 @@ class StoredJournal:
 
     async def record(self, event: ev.Event) -> None:
         """Append something that has happened."""
-        await self._append(_Append([event], is_decision=False, flush=not self._changes_nothing(event)))
+        await self._append(_Append([event], is_decision=False, flush=not self._can_wait_for_a_flush(event)))
 
     async def decide(self, *events: ev.Event) -> bool:
         """Append a decision. False, with nothing stored, if what it rested on has changed."""
@@ -131,21 +131,21 @@ class StoredJournal:
         """For the next run, once this one is over."""
         return Snapshot(self.state, self.seq, self._last_event)
 
-    def _changes_nothing(self, event: ev.Event) -> bool:
+    def _can_wait_for_a_flush(self, event: ev.Event) -> bool:
         """Such an event survives a kill, and the next intent flushes it. A power cut before that repeats no write."""
         match event:
             case ev.ModelReplied(reply=reply):
                 return bool(reply.calls)  # Asking for a write does nothing yet.
-            case ev.ToolFinished():
-                return event.call_id not in self.state.writes.in_flight
-        return isinstance(event, ev.TaskPrepared | ev.PolicyNoted)
+            case ev.ToolFinished() if event.call_id in self.state.writes.in_flight:
+                return len(self.state.conversation.pending) == 1  # The intent to call the model comes next.
+        return isinstance(event, ev.ToolFinished | ev.TaskPrepared | ev.PolicyNoted)
 
     async def _append(self, wanted: _Append) -> _Outcome:
         """What has been paid for or done is held in memory until the store is back."""
         async with self._one_at_a_time:
             asked_at = clock.monotonic_with_sleep()
             transaction = partial(self._transaction, wanted, self._timed(wanted.events))
-            attempt = partial(self._store.submit, transaction, wanted.flush)
+            attempt = partial(self._store.submit, transaction, wanted.flush, may_refuse=False)
             answer = await retry_while_unavailable(attempt, self.patience_seconds, self._log_outage)
             if answer is None:
                 raise Fenced(self._claim.task_id)
