@@ -223,3 +223,19 @@ async def test_a_task_whose_workspace_has_gone_pays_for_no_more_steps(world):
 
 async def test_a_workspace_may_be_a_top_level_folder(world):
     assert (await world.run(origin={"workspace": "/tmp"}))["status"] == "done"
+
+
+@pytest.mark.parametrize("limit", ["treadle.toml", "agents.d/single.toml"])
+async def test_a_task_that_waits_for_a_worker_starts_when_one_is_free_and_not_at_the_next_poll(
+    world, monkeypatch, limit
+):
+    monkeypatch.setattr("treadle.dispatch.local.BUSY_POLL_SECONDS", 3600)
+    monkeypatch.setattr("treadle.dispatch.local.IDLE_POLL_SECONDS", 3600)
+    world.configure("concurrency = 1" if limit == "treadle.toml" else "")
+    world.write("agents.d/single.toml", "" if limit == "treadle.toml" else "concurrency = 1")
+    world.model.script = lambda request: say("Done.")
+    async with world.running("visitor"):
+        tasks = [await world.submit(agent="single") for _ in range(3)]
+
+    async with world.running():
+        assert [(await world.outcome(task))["status"] for task in tasks] == ["done"] * 3

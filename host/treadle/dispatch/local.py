@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import math
 from dataclasses import dataclass
 
 import anyio
@@ -11,6 +12,7 @@ from anyio.abc import TaskGroup
 
 from treadle.config.live import LiveConfig
 from treadle.core import clock
+from treadle.core import events as ev
 from treadle.dispatch.draining import drain_runs
 from treadle.dispatch.fairness import fairest
 from treadle.dispatch.holds import Holds
@@ -58,6 +60,8 @@ class LocalDispatch:
         self._running: dict[Claim, Candidate] = {}
         self._served: dict[str, float] = {}
         self._wake = asyncio.Event()
+        self._may_have_backlog = True  # whether a task that is due may be waiting for a worker
+        self._clock_checked_at = -math.inf
         self._holds = Holds(config, store, models, self._pin)
         self._last_round = clock.monotonic()
         store.listeners.append(self._on_change)
@@ -92,15 +96,17 @@ class LocalDispatch:
     def _on_change(self, task_id: str, status: Change) -> None:
         if status == "cancelling":
             self._runner.cut(task_id)
-        elif status != "running":
+        elif status != "running" and status not in ev.ENDED:  # A task that this frees has a change of its own.
             self.wake()
 
     async def _round(self, runs: TaskGroup) -> float:
         """Start what can start, and return how long to sleep."""
         await self._holds.review()
         store, config = self._store, self._config.now
-        free = config.settings.concurrency - len(self._running)
-        survey = await store.read(_survey, 0 if self._draining.is_set() else free, self._pin)
+        free = 0 if self._draining.is_set() else config.settings.concurrency - len(self._running)
+        self._may_have_backlog = True
+        survey = await store.glance(_survey, free, self._pin, self._is_time_to_check_clock())
+        saw_all = free > 0 and all(len(lane) < free for lane in survey.lanes)
         await self._tend(survey)
         while not self._draining.is_set() and (
             task := fairest(survey.lanes, self._running.values(), config, self._served)
@@ -109,8 +115,15 @@ class LocalDispatch:
             if claim not in self._running:
                 self._running[claim], self._served[task.lane] = task, clock.monotonic()
                 runs.start_soon(self._advance, claim)
+        self._may_have_backlog = any(survey.lanes) or not saw_all
         waits = [at - clock.now() for at in (survey.next_due, survey.next_expiry) if at]
         return min([BUSY_POLL_SECONDS if self._running or self._pin else IDLE_POLL_SECONDS, *waits])
+
+    def _is_time_to_check_clock(self) -> bool:
+        """As often as a poll would, however many tasks are arriving."""
+        if is_time := clock.monotonic() - self._clock_checked_at >= BUSY_POLL_SECONDS / 2:
+            self._clock_checked_at = clock.monotonic()
+        return is_time
 
     async def _tend(self, survey: Survey) -> None:
         """Cut the runs that were cancelled, and see to stored deadlines."""
@@ -138,9 +151,11 @@ class LocalDispatch:
                 claim = claim_again
         finally:
             del self._running[claim]
-            self.wake()
+            if self._may_have_backlog:
+                self.wake()
 
 
-def _survey(tx: Tx, free: int, pin: str | None) -> Survey:
+def _survey(tx: Tx, free: int, pin: str | None, check_clock: bool) -> Survey:
     lanes, next_due = task_queue.due(tx, free, pin) if free > 0 else ([], None)
-    return Survey(lanes, next_due, control.next_expiry(tx), task_queue.cancelling(tx), clock_set_back.needs_mending(tx))
+    was_set_back = check_clock and clock_set_back.needs_mending(tx)
+    return Survey(lanes, next_due, control.next_expiry(tx), task_queue.cancelling(tx), was_set_back)
