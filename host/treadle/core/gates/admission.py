@@ -66,11 +66,11 @@ async def _objection(state: State, world: World, call: Call) -> Objection | None
     if denied := state.approvals.denial_of(call.id):
         return refusal(call, denial(denied), "person")
 
-    tool = state.tools[call.name]
-    if _closed_to_strangers(state, world.policy(), tool):
+    tool, policy = state.tools[call.name], world.policy()
+    if _closed_to_strangers(state, policy, tool):
         return refusal(call, words.CLOSED_TO_STRANGERS.format(server=tool.server), "gate")
     typed = _typed_commands(state, tool, call)
-    by_rules = _verdict_of_rules(world.policy(), tool, call.arguments, typed, world.resolve, state.approvals.always)
+    by_rules = _verdict_of_rules(policy, tool, call.arguments, typed, world.resolve, state.approvals.always)
     if by_rules.decision == "deny":
         return refusal(call, f"Denied by the operator's gates ({by_rules.reason}).", "gate")
     by_hooks = await _verdicts_of_hooks(world, tool, call, typed)

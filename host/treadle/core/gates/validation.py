@@ -10,7 +10,7 @@ from treadle.core.own_tools import CALL_TOOL
 from treadle.core.ports import World
 from treadle.core.state import State
 from treadle.core.values import Call
-from treadle.core.verify.schemas import is_quick, violations
+from treadle.core.verify.schemas import is_quick, plainly_fits, violations
 
 NAMES_AT_A_TIME = 20
 
@@ -25,7 +25,9 @@ async def fault_in(state: State, world: World, call: Call) -> str | None:
     if call.malformed:
         return f"Not run: the arguments must be one JSON object. {call.malformed[:500]}"
     tool = state.tools[call.name]
-    if is_quick(tool.parameters, call.arguments):
+    if plainly_fits(tool.parameters, call.arguments):
+        fault = None
+    elif is_quick(tool.parameters, call.arguments):
         fault = schema_refusal(call, violations(tool.parameters, call.arguments))
     else:
         fault = await world.check_arguments(tool, call)

@@ -32,8 +32,15 @@ def call_to_run(state: State, as_written: Call) -> Call:
 
 def _mended_call(state: State, call: Call) -> Call:
     tool = state.tools.get(call.name)
-    arguments = mended(tool.parameters, call.arguments) if tool else call.arguments
+    if tool is None or not any(map(_may_be_a_slip, call.arguments.values())):
+        return call
+    arguments = mended(tool.parameters, call.arguments)
     return call if arguments == call.arguments else call.model_copy(update={"arguments": arguments})
+
+
+def _may_be_a_slip(value: Any) -> bool:
+    """Or may hold one. Most arguments are plain words and numbers, and their schema need not be read."""
+    return value is None or isinstance(value, dict | list) or _other_reading(value) is not value
 
 
 def mended(schema: Any, value: Any) -> Any:

@@ -27,6 +27,22 @@ PLAIN_KEYWORDS = {
     *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"),
     *("properties", "additionalProperties", "items", "anyOf"),
 }
+SCALAR_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean"}
+_ONLY_A_TYPE = {"type", "description", "title", "default"}
+_ONLY_PROPERTIES = {*_ONLY_A_TYPE, "properties", "required", "additionalProperties"}
+
+
+def plainly_fits(schema: Json, arguments: Json) -> bool:
+    """Whether each argument is a scalar of its property's type, and the schema asks no more. False settles nothing."""
+    if schema.get("type") != "object" or not schema.keys() <= _ONLY_PROPERTIES:
+        return False
+    for name, value in arguments.items():
+        wanted = schema.get("properties", {}).get(name)
+        if not isinstance(wanted, dict) or not wanted.keys() <= _ONLY_A_TYPE:
+            return False
+        if type(value) not in SCALAR_TYPES or wanted.get("type") != SCALAR_TYPES[type(value)]:
+            return False
+    return arguments.keys() >= set(schema.get("required", ()))
 
 
 def is_quick(schema: Json, value: object) -> bool:
