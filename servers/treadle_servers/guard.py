@@ -121,5 +121,5 @@ class _WorkspaceLock:
         placeholders.remove_unused(
             self._workspace / name
             for name in ("AGENTS.md", "CLAUDE.md", *SKILL_FOLDERS, ".git/commondir", ".git/hooks")
-            if os.path.lexists(self._workspace / name.partition("/")[0])
+            if os.path.lexists(f"{self._workspace}/{name.partition('/')[0]}")
         )

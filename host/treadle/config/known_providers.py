@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from typing import Any
 
 
@@ -236,6 +237,7 @@ def provider_at(host: str) -> Provider | None:
     return next((provider for provider in PROVIDERS if matches(host.rstrip("."), provider.hosts)), None)
 
 
+@lru_cache(maxsize=256)
 def maker_of(model: str) -> Provider:
     """The provider whose model this is, with or without a router's `vendor/` before it."""
     return next((provider for provider in PROVIDERS if matches(model.rpartition("/")[2], provider.models)), UNKNOWN)

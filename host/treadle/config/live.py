@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import json
 import logging
+import os
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote
 
@@ -82,12 +84,15 @@ class LiveConfig:
         spellings = {form for s in secrets for form in (s, json.dumps(s)[1:-1], quote(s, "", errors="replace"))}
         self._redactor = Redactor(spellings)
 
-    def _stamps(self) -> dict[Path, tuple[int, ...]]:
-        stamps: dict[Path, tuple[int, ...]] = {}
-        for path in (self.folder / "treadle.toml", *(p for name in SUBFOLDERS for p in self.folder.glob(f"{name}/*"))):
-            try:
-                stat = path.stat()
-            except OSError:
-                continue
-            stamps[path] = (stat.st_ino, stat.st_ctime_ns, stat.st_size)
+    def _stamps(self) -> dict[str, tuple[int, ...]]:
+        """Every submit asks for these, so the paths are plain text."""
+        paths = [f"{self.folder}/treadle.toml"]
+        for name in SUBFOLDERS:
+            with suppress(OSError), os.scandir(f"{self.folder}/{name}") as entries:
+                paths += [entry.path for entry in entries]
+        stamps: dict[str, tuple[int, ...]] = {}
+        for path in paths:
+            with suppress(OSError):
+                stat = os.stat(path)  # noqa: PTH116
+                stamps[path] = (stat.st_ino, stat.st_ctime_ns, stat.st_size)
         return stamps

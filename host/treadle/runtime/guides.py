@@ -85,6 +85,8 @@ class _Loader:
     def _first_of(self, folder: Path, names: Iterable[str]) -> list[Path]:
         """One that is passed over gives way to its last accepted text, or if it has none, to the next."""
         for name in names:
+            if not self._review.passed_over and not os.path.lexists(f"{folder}/{name}"):
+                continue  # Nothing can stand in for it, and there is nothing to report.
             paths = {
                 *guides_in(folder, [name]),
                 *(path for path in self._review.earlier if under(path, [folder / name])),

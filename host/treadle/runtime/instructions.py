@@ -90,6 +90,8 @@ def read_skill(confinement: Confinement, config: Path, review: Review, name: str
 
 def _reports(reader: Reader, guides: Guides) -> list[str]:
     """Of what would have been loaded."""
+    if not reader.review.passed_over:
+        return []
     roots = (*reader.review.folders.above, reader.workspace)
     skills = [Path(name_of(top)) for top in (reader.config, *(root / name for root in roots for name in SKILL_FOLDERS))]
     reports = [

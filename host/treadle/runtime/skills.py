@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from treadle.core.clip import one_line
 from treadle.errors import TreadleError
-from treadle.runtime.acceptance.scanning import name_of, skills_of
+from treadle.runtime.acceptance.scanning import name_of, skill_folders_of, skills_of
 from treadle.runtime.front_matter import front_matter
 from treadle.runtime.instruction_reader import Reader
-from treadle_servers.instruction_files import SKILL_FOLDERS, skills_in
+from treadle_servers.instruction_files import skills_in
 from treadle_servers.paths import read_small, under
 
 MAX_SKILLS = 100
@@ -37,7 +37,7 @@ def load_skills(reader: Reader, warnings: list[str]) -> dict[str, Skill]:
                 _add(skills, folder, front_matter(reader.read(folder / "SKILL.md", folder)))
             except TreadleError as error:
                 warnings.append(str(error))
-    warnings += _misnamed([reader.config / "skills", *(reader.workspace / name for name in SKILL_FOLDERS)])
+    warnings += _misnamed([reader.config / "skills", *skill_folders_of(reader.workspace)])
     return skills
 
 

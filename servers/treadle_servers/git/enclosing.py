@@ -26,7 +26,7 @@ def checkout_of(reach: Reach) -> Checkout | None:
 
 
 def _checkout_of(reach: Reach) -> Checkout | None:
-    top = next((path for path in (reach.workspace, *reach.workspace.parents) if os.path.lexists(path / ".git")), None)
+    top = next((path for path in (reach.workspace, *reach.workspace.parents) if os.path.lexists(f"{path}/.git")), None)
     named = top and repositories.git_folder(top / ".git")
     if top is None or named is None:
         return None

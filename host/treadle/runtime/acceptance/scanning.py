@@ -101,7 +101,12 @@ def name_of(path: Path) -> str:
 
 
 def skills_of(workspace: Path) -> list[Path]:
-    return [skill for folder in SKILL_FOLDERS for skill in skills_in(workspace / folder)][:MAX_SKILLS]
+    return [skill for top in skill_folders_of(workspace) for skill in skills_in(top)][:MAX_SKILLS]
+
+
+def skill_folders_of(workspace: Path) -> list[Path]:
+    """Those that are there."""
+    return [workspace / name for name in SKILL_FOLDERS if os.path.lexists(f"{workspace}/{name}")]
 
 
 def _bundle_of(path: Path, skill: Path) -> Path | None:

@@ -92,7 +92,7 @@ class WriteWindows:
 
     async def close_abandoned(self) -> None:
         """Until then, a person's own edits there would be unaccepted too. Raises Unavailable."""
-        for window in await self._store.read(self._abandoned):
+        for window in await self._store.glance(self._abandoned):
             self._in_use.add(window.id)
             try:
                 await anyio.to_thread.run_sync(guard.tidy, area_from_json(window.area).writable[0])
@@ -121,8 +121,8 @@ class WriteWindows:
         return [window for window in _unended(tx) if window.task_id == task_id and window.node != self._node]
 
     def _abandoned(self, tx: Tx) -> list[WindowRow]:
-        windows = [window for window in _unended(tx) if window.id not in self._in_use]
-        return [window for window in windows if self._has_no_keeper(tx, window)]
+        windows = [window for window in stored.open_windows(tx) if window.id not in self._in_use]
+        return [window for window in windows if _is_unended(window) and self._has_no_keeper(tx, window)]
 
     def _has_no_keeper(self, tx: Tx, window: WindowRow) -> bool:
         if window.node == self._node:
@@ -185,7 +185,11 @@ def _kept(tx: Tx, area: Area) -> tuple[tuple[Path, Path], ...]:
 
 
 def _unended(tx: Tx) -> list[WindowRow]:
-    return [window for window in stored.open_windows(tx) if area_from_json(window.area).ended_at is None]
+    return list(filter(_is_unended, stored.open_windows(tx)))
+
+
+def _is_unended(window: WindowRow) -> bool:
+    return area_from_json(window.area).ended_at is None
 
 
 def _ended(tx: Tx, area: Area) -> list[WindowRow]:
