@@ -65,7 +65,7 @@ class Reply(Value):
     detail: str = ""  # why it refused, or the stop reason that we did not know
     native: Json | None = None  # valid to send back as it is, given one result for each of `calls`
     usage: Usage | None = None  # None when the provider reported none
-    bill: Json = Field(default={}, exclude=True)  # what the provider said of its cost, until that is worked out
+    bill: Json = Field(default_factory=dict, exclude=True)  # what the provider said of its cost, until it is priced
     nano_usd: int | None = None  # the bill, where the reply shows that it is not the model's price of `usage`
     api: str | None = None  # the wire format of `native`
 

@@ -197,12 +197,14 @@ class Adapter(ABC):
             return self._lost(f"did not answer with a stream. {remedy}", fatal=True)
         stream = EventStream()
         while chunk := await response.read_some():
-            heard()
             for sent in stream.add(chunk):
                 if failure := take(sent):
                     return failure
             if stream.size > most_bytes:
                 return self._lost(f"sent over {most_bytes:,} bytes: it seems to ignore max_tokens", fatal=True)
+            if response.is_all_read:
+                break
+            heard()
         return None
 
     def _take(self, request: Request, draft: Draft, progress: Callable[[str], None], sent: SentEvent) -> Failure | None:

@@ -23,7 +23,7 @@ class Deadlines:
         self._reply_due = self._progress_due = self._now() + settings.reply_seconds
 
     def heard(self) -> None:
-        """Any bytes of the response are a sign of life: a ping, a comment or a blank line."""
+        """Call this after each piece of the response. Any bytes are a sign of life, even a ping or a blank line."""
         idle_seconds = self._settings.idle_seconds
         due = min(self._now() + idle_seconds, self._progress_due, self._reply_due)
         if abs(due - (self.timeout.when() or 0)) > idle_seconds / 100:  # a new timer for each token would be dear
@@ -32,11 +32,9 @@ class Deadlines:
     def progressed(self, wrote_text: bool) -> None:
         patience_seconds = IDLE_PERIODS_AFTER_TEXT * self._settings.idle_seconds
         self._progress_due = self._now() + patience_seconds if wrote_text else self._reply_due
-        self.heard()
 
     def ended(self) -> None:
         self._progress_due = self._now() + LINGER_SECONDS
-        self.timeout.reschedule(min(self._progress_due, self._reply_due))
 
     def passed(self) -> Literal["idle_seconds", "reply_seconds"]:
         """The setting that ran out."""

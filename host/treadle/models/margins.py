@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 FACTOR_STEPS = 20  # A factor rises by twentieths, so that it is not journalled anew at every call.
 ROUNDING = 1.001  # A bill within this of our figure is our figure.
 OVERRUN_SLACK_TOKENS = 16  # Some servers count a few tokens of their own on top of the limit.
+_NO_MARGIN = Margin()
 
 
 class Margins:
@@ -39,11 +40,11 @@ class Margins:
 
     def learn(self, tariff: Tariff, usage: Usage, max_tokens: int, cost: int) -> None:
         """Take note of what a call really cost."""
-        price, key = tariff.info.price, _key(tariff)
+        price = tariff.info.price
         shown = _margin_shown(price, usage, max_tokens, cost)
-        if shown == Margin() and tariff.first_call_factor == 1:
+        if shown is _NO_MARGIN and tariff.first_call_factor == 1:
             return  # There is nothing to remember, not even that the account's defaults are the usual ones.
-        if self._raise(key, shown):
+        if self._raise(key := _key(tariff), shown):
             self.save(key, self._learned[key])
             if price.margin.covering(shown) != price.margin:
                 log.warning("%s billed more than its price and limit allow, so its calls now reserve more", tariff.name)
@@ -68,7 +69,7 @@ def _margin_shown(price: Price, usage: Usage, max_tokens: int, cost: int) -> Mar
     output_tokens = 2 * usage.output if overran else 0  # The limit does not bind, and the next may think for longer.
     expected = price.of(usage)
     if cost <= expected * ROUNDING:
-        return Margin(output_tokens=output_tokens)
+        return Margin(output_tokens=output_tokens) if overran else _NO_MARGIN
     if expected == 0:  # Output is the dearer kind, so it is taken to have cost it all.
         return Margin(least_rate=math.ceil(cost * MILLION / max(usage.output, 1)), output_tokens=output_tokens)
     factor = math.ceil(round(cost / expected * FACTOR_STEPS, 3)) / FACTOR_STEPS

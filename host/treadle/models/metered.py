@@ -29,13 +29,13 @@ class MeteredModel:
 
     async def reply(self, request: Request, on_text: Callable[[str], None]) -> Reply | Failure:
         translation = self._translation(request)
-        outcome = await self.adapter.reply(replace(request, prefix=translation.prefix), on_text)
+        outcome = await self.adapter.reply(_translated(request, translation), on_text)
         if isinstance(outcome, Failure):
             return _understood(outcome, request, translation.real_names)
         return self._priced(_with_real_names(outcome, translation.real_names), request)
 
     async def count(self, request: Request) -> int | None:
-        return await self.adapter.count(replace(request, prefix=self._translation(request).prefix))
+        return await self.adapter.count(_translated(request, self._translation(request)))
 
     def pause_seconds(self) -> float:
         return self.adapter.pause_seconds()
@@ -58,6 +58,10 @@ class MeteredModel:
             self._margins.learn(self._tariff, usage, request.max_tokens, cost)
         as_priced = usage is not None and cost == self.info.price.of(usage)
         return reply.model_copy(update={"usage": usage, "nano_usd": None if as_priced else cost, "bill": {}})
+
+
+def _translated(request: Request, translation: Translation) -> Request:
+    return request if translation.prefix is request.prefix else replace(request, prefix=translation.prefix)
 
 
 def _with_real_names(reply: Reply, real_names: dict[str, str]) -> Reply:

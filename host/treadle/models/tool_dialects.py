@@ -31,7 +31,7 @@ def translate(prefix: Prefix, providers: tuple[Provider, ...]) -> Translation:
             if not tool.name[0].isalpha():
                 name = _lettered(tool.name, taken)
                 tools[position], real_names[name] = tool.model_copy(update={"name": name}), tool.name
-    return Translation(replace(prefix, tools=tuple(tools)), real_names)
+    return Translation(prefix if tuple(tools) == prefix.tools else replace(prefix, tools=tuple(tools)), real_names)
 
 
 def without_patterns(prefix: Prefix) -> Prefix:

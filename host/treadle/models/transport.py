@@ -29,6 +29,11 @@ class Response(ABC):
     def is_success(self) -> bool:
         return 200 <= self.status_code < 300
 
+    @property
+    def is_all_read(self) -> bool:
+        """Whether `read_some` is known to have nothing more."""
+        return False
+
     @abstractmethod
     async def read_some(self) -> bytes:
         """Whatever comes next. Empty at the end."""
@@ -62,6 +67,10 @@ class _DirectResponse(Response):
     def __init__(self, response: aiohttp.ClientResponse) -> None:
         self.status_code, self.headers = response.status, response.headers
         self._response = response
+
+    @property
+    def is_all_read(self) -> bool:
+        return self._response.content.at_eof()
 
     async def read_some(self) -> bytes:
         return await self._response.content.readany()

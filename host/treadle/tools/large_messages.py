@@ -19,6 +19,7 @@ TAKEN_OUT_KEY = "treadle/taken-out"  # the only key of what stands in for such a
 MAX_VALUES = 300_000
 MAX_PARSED_VALUES = 3_000_000  # before structured content is made into text
 LIMITS = worker.Limits(cpu_seconds=30, megabytes=1024)
+_LENIENT = json.JSONDecoder(strict=False)  # of control characters in strings
 
 
 async def parse_line(line: bytearray) -> Any:
@@ -50,7 +51,7 @@ def _take_result_out(body: bytearray, events: bool) -> tuple[bytes, Json | None]
 
 
 def _parse(data: bytes | bytearray) -> Any:
-    return json.loads(mend_json(data).removeprefix("\ufeff"), strict=False)
+    return _LENIENT.decode(mend_json(data).removeprefix("\ufeff"))
 
 
 def _parse_large(data: bytes | bytearray) -> Any:

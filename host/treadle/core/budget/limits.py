@@ -23,6 +23,7 @@ FLOOR_TOKENS = 512  # a reply of unknown size is not worth paying for with less 
 PREAMBLE_TOKENS = 1000  # providers add a hidden prompt about tool use
 FRAMING_TOKENS = 96  # around each block: its role, type and separators
 IMAGE_TOKENS = 5000
+_SPACED_JSON = json.JSONEncoder(ensure_ascii=False, check_circular=False)
 
 Limit = Literal["steps", "tokens", "usd"]
 
@@ -153,8 +154,11 @@ def room_for(price: Price, prompt: int, output: int, closing: Closing | None = N
 
 def prefix_bound(prefix: Prefix) -> int:
     """At most this many tokens: no tokenizer spends more than one on a byte."""
-    tools = sum(_spaced([tool.name, tool.description, tool.parameters]) + FRAMING_TOKENS for tool in prefix.tools)
-    return _block(prefix.system) + tools + (PREAMBLE_TOKENS if prefix.tools else 0)
+    if not prefix.tools:
+        return _block(prefix.system)
+    listed = _spaced([[tool.name, tool.description, tool.parameters] for tool in prefix.tools])
+    framing = len(prefix.tools) * (FRAMING_TOKENS - len(", "))  # It stands in place of the list's punctuation.
+    return _block(prefix.system) + listed + framing + PREAMBLE_TOKENS
 
 
 def message_bound(message: Message) -> int:
@@ -177,4 +181,4 @@ def _block(text: str) -> int:
 
 def _spaced(value: object) -> int:
     """A provider may render JSON with spaces, so count them."""
-    return len(json.dumps(value, ensure_ascii=False).encode())
+    return len(_SPACED_JSON.encode(value).encode())

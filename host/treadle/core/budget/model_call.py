@@ -128,7 +128,9 @@ async def _hold_for_daily_cap(journal: Journal, capped: OverDailyCap, until: flo
 async def _attempt(
     world: World, model: Model, call: PlannedCall, called: ev.ModelCalled, seconds_left: float
 ) -> ev.ModelReplied | ev.ModelFailed:
-    request = replace(call.request, max_tokens=called.max_tokens)
+    request = call.request
+    if called.max_tokens != request.max_tokens:
+        request = replace(request, max_tokens=called.max_tokens)
     outcome: Reply | Failure = Failure(kind="transient", message="the task's time ran out", billed=True)
     with anyio.move_on_after(max(seconds_left, 1) + (CHECKPOINT_SECONDS if called.purpose == "checkpoint" else 0)):
         spoken = called.purpose == "step"

@@ -59,6 +59,8 @@ class _Kind(Enum):
 
 def _kind_of(state: State, call: Call) -> _Kind:
     tool = state.tools.get(call.name)
+    if tool and tool.server:
+        return _Kind.READ if tool.read_only else _Kind.WRITE
     if is_delegating(tool):
         return _Kind.DELEGATION
     if is_giving_up(tool):
