@@ -14,8 +14,6 @@ class Catalog:
     tools: tuple[ToolSpec, ...] = ()
     instructions: tuple[tuple[str, str], ...] = ()  # server name, its bounded instructions
     warnings: tuple[str, ...] = ()  # servers that are missing and tools that were withheld
-    offered: tuple[ToolSpec, ...] = ()  # what the model is sent of `tools`, with the means to search the others
-    deferred: tuple[ToolSpec, ...] = ()  # those others
 
 
 class InputNeeded(Value):

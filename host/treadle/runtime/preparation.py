@@ -12,7 +12,7 @@ from treadle.core.gates.delivery import DELIVER
 from treadle.core.gates.rules import idle_rules
 from treadle.core.lifecycle.delegation import MAX_DEPTH
 from treadle.core.model import ModelInfo
-from treadle.core.own_tools import ASK_USER, DELEGATE, GIVE_UP, READ_OUTPUT, READ_SKILL, REMEMBER, WAIT
+from treadle.core.own_tools import ASK_USER, DELEGATE, GIVE_UP, READ_OUTPUT, READ_SKILL, REMEMBER, WAIT, split_offer
 from treadle.core.policy import Verify
 from treadle.core.values import ToolSpec
 from treadle.models.registry import Models
@@ -35,7 +35,7 @@ async def prepare(
     agent, scope = effective.agent, effective.scope
     model = models.info(task.model or agent.model)
     catalog = await supervisor.catalog(scope)
-    offered, deferred = catalog.offered, catalog.deferred
+    offered, deferred = split_offer(catalog.tools)
     guide = await anyio.to_thread.run_sync(
         instructions.gather, scope.confinement, places.config, review, abandon_on_cancel=True
     )

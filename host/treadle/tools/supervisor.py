@@ -12,7 +12,6 @@ import anyio
 from pydantic_core import PydanticSerializationError, to_json
 
 from treadle.config.server_entry import ServerEntry
-from treadle.core.own_tools import split_offer
 from treadle.core.tools import Answer, Catalog, Outcome
 from treadle.core.values import Json, ToolSpec
 from treadle.tools.health import Health, default_transport, launch_problem
@@ -308,8 +307,7 @@ def _assemble(offers: tuple[Offer, ...]) -> Catalog:
             missing.append(f"Server {name} is not available: {problem}")
         if toolset.instructions and toolset.tools:
             instructions.append((name, toolset.instructions))
-    tools.sort(key=lambda spec: spec.name)
-    return Catalog(tuple(tools), tuple(instructions), (*missing, *warnings), *split_offer(tools))
+    return Catalog(tuple(sorted(tools, key=lambda spec: spec.name)), tuple(instructions), (*missing, *warnings))
 
 
 def _remember(cache: dict[K, V], key: K, value: V) -> None:
