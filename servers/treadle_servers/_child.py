@@ -11,12 +11,15 @@ import subprocess
 from typing import IO
 
 import anyio
+import anyio.lowlevel
 from anyio.abc import ByteStream, Process
 
 from treadle_servers._linux import pidfd_open
 
 
 class Pipe(ByteStream):
+    """For one reader. Call `stop_watching` before another event loop reads it, or anything but `close` closes it."""
+
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
         self._readable: asyncio.Future[None] | None = None  # while the event loop watches the pipe
@@ -24,6 +27,8 @@ class Pipe(ByteStream):
 
     async def receive(self, max_bytes: int = 65536) -> bytes:
         while True:
+            # anyio cancels no wait that is already over, and under a flood of output each one is.
+            await anyio.lowlevel.checkpoint_if_cancelled()
             await self._wait_readable()
             try:
                 data = os.read(self._descriptor(), max_bytes)
@@ -45,9 +50,9 @@ class Pipe(ByteStream):
         if self._readable and not self._readable.done():
             self._readable.set_result(None)
         else:  # Nobody is reading.
-            self._stop_watching()
+            self.stop_watching()
 
-    def _stop_watching(self) -> None:
+    def stop_watching(self) -> None:
         readable, self._readable = self._readable, None
         if readable:
             readable.get_loop().remove_reader(self._file.fileno())
@@ -55,6 +60,7 @@ class Pipe(ByteStream):
                 readable.set_result(None)  # The reader then finds that the pipe is closed.
 
     async def send(self, item: bytes) -> None:
+        await anyio.lowlevel.checkpoint_if_cancelled()
         rest = memoryview(item)
         while rest:
             try:
@@ -76,7 +82,7 @@ class Pipe(ByteStream):
 
     def close(self) -> None:
         if not self._file.closed:
-            self._stop_watching()
+            self.stop_watching()
             anyio.notify_closing(self._file.fileno())
             self._file.close()
 

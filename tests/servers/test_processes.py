@@ -115,3 +115,22 @@ async def test_a_pipe_keeps_what_comes_while_nobody_reads_and_tells_its_reader_w
         asyncio.get_running_loop().call_soon(process.stdout.close)
         with pytest.raises(anyio.ClosedResourceError):
             await process.stdout.receive()
+
+
+async def test_a_reader_is_cancelled_although_its_pipe_never_runs_dry():
+    async with spawn(["yes"], env=minimal_env(), cwd="/", grace_seconds=0) as process:
+        with anyio.CancelScope() as scope:
+            for reads in range(1000):
+                await process.stdout.receive(1)
+                if reads == 10:
+                    scope.cancel()
+    assert scope.cancelled_caught and reads == 11
+
+
+async def test_a_cancelled_task_writes_nothing_to_a_pipe():
+    async with spawn(["cat"], env=minimal_env(), cwd="/") as process:
+        with anyio.CancelScope() as scope:
+            scope.cancel()
+            await process.stdin.send(b"cancelled")
+        await process.stdin.send(b"wanted")
+        assert await process.stdout.receive() == b"wanted"

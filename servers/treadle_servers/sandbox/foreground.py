@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import closing
 from dataclasses import dataclass
 
 import anyio
@@ -29,8 +30,7 @@ async def run(
     """Until the shell exits or time is up. None of its processes runs afterwards. Raises CannotRun or OSError."""
     reading, writing = os.pipe()
     kept, code, left_behind = HeadAndTail(max_bytes), None, []
-    with os.fdopen(reading, "rb", buffering=0) as ours, os.fdopen(writing, "wb") as theirs:
-        pipe = Pipe(ours)
+    with closing(Pipe(os.fdopen(reading, "rb", buffering=0))) as pipe, os.fdopen(writing, "wb") as theirs:
         async with sandbox.start(Launch(command, writing, env=env)) as started:
             theirs.close()
             async with anyio.create_task_group() as reader:
@@ -42,7 +42,6 @@ async def run(
                 left_behind = await started.processes()
         with anyio.move_on_after(DRAIN_SECONDS):
             await kept.fill(pipe)
-        pipe.close()
     output = await terminal.shown(kept.text())
     await started.explain(output)
     return Ran(code, output, left_behind, started.guard_stop)
