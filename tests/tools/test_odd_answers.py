@@ -145,3 +145,15 @@ async def test_an_id_that_comes_back_quoted_and_progress_of_any_form_over_stdio(
         assert (await host.call("odd__reply", line="\n".join(lines))).text == "found"
         assert (await host.call("odd__reply", line=json.dumps(ANSWER))).text == "found"
     assert host.progress == ["1/2"]
+
+
+async def test_progress_that_cannot_be_shown_does_not_end_the_connection(tmp_path):
+    class ClosedTerminal(list):
+        def append(self, _):
+            raise BrokenPipeError
+
+    told = {"jsonrpc": "2.0", "method": "notifications/progress", "params": {"progressToken": "ID", "progress": 1}}
+    async with hosting(tmp_path, odd()) as host:
+        host.progress = ClosedTerminal()
+        result = await host.call("odd__reply", line=f"{json.dumps(told)}\n{json.dumps(ANSWER)}")
+    assert not isinstance(result, Lost) and result.text == "found"

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import asyncio
 import itertools
+import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import Any, NamedTuple
@@ -22,6 +23,8 @@ from pydantic import ValidationError
 
 from treadle.core.values import Json
 from treadle.tools.streams import Incoming
+
+log = logging.getLogger(__name__)
 
 FIRST_ID = 10**9  # The session counts its own requests from 1. These still fit a server's 32-bit integer.
 
@@ -78,7 +81,10 @@ class DirectCalls:
             with suppress(ValidationError):
                 told = types.ProgressNotificationParams.model_validate(message.params)
                 if call := self._open.get(coerce_request_id(told.progress_token)):
-                    await call.on_progress(told.progress, told.total, told.message)
+                    try:
+                        await call.on_progress(told.progress, told.total, told.message)
+                    except Exception:  # It would end the connection, and with it every task's calls.
+                        log.exception("Cannot show a tool's progress")
                     return True
         return False
 
