@@ -65,12 +65,10 @@ class Price(Value):
     def worst(self, prompt_tokens: int, output_tokens: int) -> int:
         """The most that a call of at most this size can cost, however its prompt is split among the kinds."""
         output_tokens += self.margin.output_tokens
-        dearest = 0
-        for rates in self.tiers:
-            if rates.above == 0 or prompt_tokens > rates.above:
-                prompt_rate = max(rates.input, rates.cache_read, rates.cache_write)
-                dearest = max(dearest, prompt_tokens * prompt_rate + output_tokens * rates.output)
-        at_the_rates = self.request + _per_million(dearest)
+        at_the_rates = self.request + max(
+            _per_million(prompt_tokens * max(r.input, r.cache_read, r.cache_write) + output_tokens * r.output)
+            for r in self._reachable(prompt_tokens)
+        )
         at_least = _per_million((prompt_tokens + output_tokens) * self.margin.least_rate)
         return max(math.ceil(at_the_rates * self.margin.factor), at_least)
 
@@ -85,10 +83,10 @@ class Price(Value):
 
     def rates_for(self, prompt_tokens: int) -> Rates:
         """Those of the tier in which a prompt of this size falls."""
-        for rates in self.tiers[:0:-1]:
-            if prompt_tokens > rates.above:
-                return rates
-        return self.tiers[0]
+        return self._reachable(prompt_tokens)[-1]
+
+    def _reachable(self, prompt_tokens: int) -> list[Rates]:
+        return [rates for rates in self.tiers if rates.above == 0 or prompt_tokens > rates.above]
 
 
 FREE = Price(tiers=(Rates(input=0, output=0, cache_read=0, cache_write=0),))
