@@ -8,6 +8,8 @@ import asyncio
 import os
 import signal
 import subprocess
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import IO
 
 import anyio
@@ -22,14 +24,11 @@ class Pipe(ByteStream):
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
-        self._readable: asyncio.Future[None] | None = None  # while the event loop watches the pipe
         os.set_blocking(file.fileno(), False)
 
     async def receive(self, max_bytes: int = 65536) -> bytes:
         while True:
-            # anyio cancels no wait that is already over, and under a flood of output each one is.
-            await anyio.lowlevel.checkpoint_if_cancelled()
-            await self._wait_readable()
+            await anyio.wait_readable(self._descriptor())
             try:
                 data = os.read(self._descriptor(), max_bytes)
             except BlockingIOError:
@@ -38,26 +37,17 @@ class Pipe(ByteStream):
                 raise anyio.EndOfStream
             return data
 
-    async def _wait_readable(self) -> None:
-        """The watch is kept from one read to the next. Setting it up each time would take eight system calls."""
-        loop = asyncio.get_running_loop()
-        if self._readable is None:
-            loop.add_reader(self._descriptor(), self._on_readable)
-        self._readable = loop.create_future()
-        await self._readable
-
-    def _on_readable(self) -> None:
-        if self._readable and not self._readable.done():
-            self._readable.set_result(None)
-        else:  # Nobody is reading.
-            self.stop_watching()
-
-    def stop_watching(self) -> None:
-        readable, self._readable = self._readable, None
-        if readable:
-            readable.get_loop().remove_reader(self._file.fileno())
-            if not readable.done():
-                readable.set_result(None)  # The reader then finds that the pipe is closed.
+    @asynccontextmanager
+    async def streaming(self, buffer_bytes: int) -> AsyncIterator[asyncio.StreamReader]:
+        """For reading many messages in one task. `receive` sets up a watch each time, in eight system calls."""
+        reader = asyncio.StreamReader(buffer_bytes)
+        own_file = os.fdopen(os.dup(self._descriptor()), "rb", buffering=0)  # The transport closes it.
+        protocol = asyncio.StreamReaderProtocol(reader)
+        transport, _ = await asyncio.get_running_loop().connect_read_pipe(lambda: protocol, own_file)
+        try:
+            yield reader
+        finally:
+            transport.close()
 
     async def send(self, item: bytes) -> None:
         await anyio.lowlevel.checkpoint_if_cancelled()
@@ -82,7 +72,6 @@ class Pipe(ByteStream):
 
     def close(self) -> None:
         if not self._file.closed:
-            self.stop_watching()
             anyio.notify_closing(self._file.fileno())
             self._file.close()
 

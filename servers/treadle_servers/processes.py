@@ -14,7 +14,8 @@ from typing import IO, Any
 import anyio
 from anyio.abc import ByteReceiveStream, ByteSendStream, Process
 
-from treadle_servers._child import Child
+from treadle_servers._child import Child as Child
+from treadle_servers._child import Pipe as Pipe
 
 BASELINE = {"PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "LANGUAGE", "TZ", "TERM", "TMPDIR"}
 BASELINE |= {"SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE"}
@@ -49,7 +50,7 @@ async def spawn(
     stderr: Stdio = PIPE,
     pass_fds: Sequence[int] = (),
     grace_seconds: float = 2.0,
-) -> AsyncIterator[Process]:
+) -> AsyncIterator[Child]:
     """Run `argv` in a session and process group of its own, which ends with the block or with this process."""
     popen = subprocess.Popen(
         argv, env=env, cwd=cwd, stdin=stdin, stdout=stdout, stderr=stderr, pass_fds=pass_fds,

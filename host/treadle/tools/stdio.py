@@ -11,7 +11,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any
 
 import anyio
-from anyio.abc import ByteReceiveStream, ByteSendStream, Process
+from anyio.abc import ByteReceiveStream, ByteSendStream
 from mcp.shared.message import SessionMessage
 from mcp.types import PARSE_ERROR, ErrorData, JSONRPCError, JSONRPCMessage, JSONRPCResponse, jsonrpc_message_adapter
 
@@ -29,7 +29,7 @@ from treadle.tools.health import (
 )
 from treadle.tools.large_messages import parse_line
 from treadle.tools.text import brief
-from treadle_servers.processes import minimal_env, spawn
+from treadle_servers.processes import Child, Pipe, minimal_env, spawn
 from treadle_servers.worker import OverLimit
 
 log = logging.getLogger(__name__)
@@ -74,7 +74,7 @@ async def stdio_transport(entry: ServerEntry, argv: Sequence[str], health: Healt
 
 async def _run(
     entry: ServerEntry,
-    process: Process,
+    process: Child,
     lines: _Lines,
     to_write: Channel,
     health: Health,
@@ -132,14 +132,17 @@ class _Lines:
         self._dropped = 0
         self._caught_up_at = self._quiet_until = -math.inf
 
-    async def read(self, stdout: ByteReceiveStream) -> None:
-        while self._dropped < 16 * MAX_MESSAGE_BYTES:
-            *ends, rest = (await stdout.receive(CHUNK_BYTES)).split(b"\n")
-            for end in ends:
-                await self._add(end)
-                await self._finish()
-            await self._add(rest)
-        self._health.end("it wrote a line without end")
+    async def read(self, stdout: Pipe) -> None:
+        async with stdout.streaming(CHUNK_BYTES) as stream:
+            while chunk := await stream.read(CHUNK_BYTES):
+                *ends, rest = chunk.split(b"\n")
+                for end in ends:
+                    await self._add(end)
+                    await self._finish()
+                await self._add(rest)
+                if self._dropped >= 16 * MAX_MESSAGE_BYTES:
+                    self._health.end("it wrote a line without end")
+                    return
 
     async def _add(self, data: bytes) -> None:
         self._line += data
