@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from decimal import Decimal
 from functools import lru_cache
 
@@ -85,7 +86,9 @@ class Price(Value):
         """Those of the tier in which a prompt of this size falls."""
         return self._reachable(prompt_tokens)[-1]
 
-    def _reachable(self, prompt_tokens: int) -> list[Rates]:
+    def _reachable(self, prompt_tokens: int) -> Sequence[Rates]:
+        if self.tiers[-1].above == 0:  # Most models have one tier.
+            return self.tiers
         return [rates for rates in self.tiers if rates.above == 0 or prompt_tokens > rates.above]
 
 
