@@ -20,8 +20,6 @@ from treadle_servers._linux import pidfd_open
 
 
 class Pipe(ByteStream):
-    """For one reader. Call `stop_watching` before another event loop reads it, or anything but `close` closes it."""
-
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
         os.set_blocking(file.fileno(), False)

@@ -95,7 +95,7 @@ class _Worker:
         return self._popen.poll() is None
 
     async def do(self, job: _Job, limits: Limits) -> _Outcome:
-        assert self._child.stdin and self._child.stdout
+        assert self._child.stdin
         status = -signal.SIGPROF.value
         with anyio.move_on_after(limits.cpu_seconds + GRACE_SECONDS):
             try:
@@ -106,8 +106,6 @@ class _Worker:
                 return _Outcome(await self._message(), long_strings)
             except (anyio.EndOfStream, anyio.BrokenResourceError):
                 status = await self._child.wait()
-            finally:  # The next job may come from another event loop, and another thread closes the pipes.
-                self._child.stdout.stop_watching()
         if status == -signal.SIGPROF:
             raise OverLimit(f"took over {limits.cpu_seconds:g} s")
         if status == OUT_OF_MEMORY:

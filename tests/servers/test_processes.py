@@ -1,3 +1,4 @@
+import asyncio
 import os
 import signal
 import subprocess
@@ -8,6 +9,7 @@ from functools import partial
 import anyio
 import pytest
 
+from treadle_servers import worker
 from treadle_servers.processes import Finished, capture, minimal_env, spawn
 
 
@@ -101,3 +103,45 @@ async def test_no_descendant_outlives_kill_9_of_the_parent(sleeper, until):
 async def test_it_works_on_either_loop_outside_the_main_thread(use_uvloop):
     other_loop = partial(anyio.run, run, "echo a > /dev/stdout", backend_options={"use_uvloop": use_uvloop})
     assert await anyio.to_thread.run_sync(other_loop) == Finished(0, "a\n")
+
+
+async def test_a_pipe_keeps_what_comes_while_nobody_reads_and_tells_its_reader_when_it_is_closed():
+    async with spawn(["cat"], env=minimal_env(), cwd="/") as process:
+        with anyio.move_on_after(0.05):
+            await process.stdout.receive()
+        await process.stdin.send(b"late")
+        await anyio.sleep(0.1)
+        assert await process.stdout.receive() == b"late"
+
+        asyncio.get_running_loop().call_soon(process.stdout.close)
+        with pytest.raises(anyio.ClosedResourceError):
+            await process.stdout.receive()
+
+
+async def test_a_reader_is_cancelled_although_its_pipe_never_runs_dry():
+    async with spawn(["yes"], env=minimal_env(), cwd="/", grace_seconds=0) as process:
+        with anyio.CancelScope() as scope:
+            for reads in range(1000):
+                await process.stdout.receive(1)
+                if reads == 10:
+                    scope.cancel()
+    assert scope.cancelled_caught and reads == 11
+
+
+async def test_a_cancelled_task_writes_nothing_to_a_pipe():
+    async with spawn(["cat"], env=minimal_env(), cwd="/") as process:
+        with anyio.CancelScope() as scope:
+            scope.cancel()
+            await process.stdin.send(b"cancelled")
+        await process.stdin.send(b"wanted")
+        assert await process.stdout.receive() == b"wanted"
+
+
+@pytest.mark.parametrize("use_uvloop", [False, True])
+def test_a_worker_serves_one_event_loop_after_another(use_uvloop):
+    async def job():
+        with anyio.fail_after(20):
+            return await worker.run(worker.Limits(cpu_seconds=5, megabytes=256), abs, -1)
+
+    run = partial(anyio.run, job, backend_options={"use_uvloop": use_uvloop})
+    assert (run(), run()) == (1, 1)

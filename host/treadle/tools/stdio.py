@@ -139,7 +139,9 @@ class _Lines:
                 for end in ends:
                     await self._add(end)
                     await self._finish()
-                await self._add(rest)
+                if rest:
+                    await self._add(rest)
+                    await asyncio.sleep(0)  # Under a flood each read is over before anyio can cancel it.
                 if self._dropped >= 16 * MAX_MESSAGE_BYTES:
                     self._health.end("it wrote a line without end")
                     return
