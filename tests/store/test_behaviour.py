@@ -5,6 +5,7 @@ import json
 import secrets
 import time
 from contextlib import closing
+from functools import partial
 
 import pytest
 
@@ -299,3 +300,11 @@ async def test_a_database_from_a_newer_treadle_is_refused(open_store):
 
     with pytest.raises(Unavailable, match="newer Treadle"):
         await open_store().read(views.unfinished_counts)
+
+
+async def test_the_write_ahead_log_is_used_again_and_does_not_grow(tmp_path):
+    with closing(Store(SQLite(tmp_path))) as store:
+        for number in range(200):
+            await store.submit(partial(cursors.put, name="large", value=f"{number:03}" * 70_000), flush=number % 2 == 0)
+
+        assert (tmp_path / "treadle.db-wal").stat().st_size < 16 * 2**20  # Without checkpoints it would be 40 MB.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fcntl
+import itertools
 import os
 import sqlite3
 import threading
@@ -17,6 +18,7 @@ from treadle.store.engine.write_lock import WriteLock
 
 FILE = "treadle.db"
 SERIAL = "INTEGER PRIMARY KEY AUTOINCREMENT"
+FLUSHES_BETWEEN_CHECKPOINTS = 16  # at least. SQLite also waits for 1,000 pages.
 PAGE_FACTS = ("page_size", "page_count", "freelist_count")
 REMEDIES = {
     "SQLITE_FULL": "Free some disk space, as with `treadle prune --days 7`; nothing that was accepted is lost.",
@@ -32,7 +34,8 @@ class SQLite:
         self.path = folder / FILE
         self._local = threading.local()
         self._readers: list[sqlite3.Connection] = []
-        self._flushing = True
+        self._flushing = self._may_checkpoint = True
+        self._flushes = itertools.count()
         with self._explained():
             self._lock = WriteLock(folder)
             self._in_use = (folder / "schema.lock").open("a")
@@ -70,10 +73,7 @@ class SQLite:
         if not self._lock.try_take():
             return False
         try:
-            if flush != self._flushing:
-                self._writer.execute(f"PRAGMA synchronous = {'FULL' if flush else 'NORMAL'}")
-                self._writer.execute(f"PRAGMA wal_autocheckpoint = {1000 * flush}")  # A checkpoint flushes.
-                self._flushing = flush
+            self._set_mode(flush)
             self._writer.execute("BEGIN IMMEDIATE")
         except sqlite3.Error as error:
             self._lock.give_back()
@@ -81,6 +81,16 @@ class SQLite:
                 return False
             raise
         return True
+
+    def _set_mode(self, flush: bool) -> None:
+        """A checkpoint flushes, so only a flushed commit may make one. Not all may, as switching costs CPU."""
+        may_checkpoint = flush and next(self._flushes) % FLUSHES_BETWEEN_CHECKPOINTS == 0
+        if flush != self._flushing:
+            self._writer.execute(f"PRAGMA synchronous = {'FULL' if flush else 'NORMAL'}")
+            self._flushing = flush
+        if may_checkpoint != self._may_checkpoint:
+            self._writer.execute(f"PRAGMA wal_autocheckpoint = {1000 * may_checkpoint}")
+            self._may_checkpoint = may_checkpoint
 
     def give_back_space(self) -> None:
         """Shrink the file if there is room to, and empty the write-ahead log. On a full disk either may fail."""
