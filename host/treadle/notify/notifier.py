@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 import anyio
 import anyio.to_thread
 
+from treadle.config.folder import Config
 from treadle.config.live import LiveConfig
 from treadle.config.notify import Notify, signing_key
 from treadle.core import clock
@@ -62,9 +63,10 @@ class Notifier:
         self._failures: dict[str, int] = {}  # in a row, by target
         self._complaints: dict[str, str] = {}
         self._sending = 0
+        self._has_targets = _names_a_target(config.now)
         self._awake = clock.Steps(clock.monotonic)  # Nothing could be tried while the machine slept.
         store.listeners.append(self._on_change)
-        config.listeners.append(lambda _: self._wake.set())
+        config.listeners.append(self._on_config)
 
     async def run(self) -> None:
         """Deliver until cancelled."""
@@ -131,9 +133,12 @@ class Notifier:
         return None
 
     def _on_change(self, task_id: str, status: str) -> None:
-        config = self._config.now
-        if config.settings.notify or any(agent.notify for agent in config.agents.values()):
+        if self._has_targets:
             self._wake.set()
+
+    def _on_config(self, config: Config) -> None:
+        self._has_targets = _names_a_target(config)
+        self._wake.set()
 
     async def _serve(self, target: str) -> None:
         # The whole target rests after a failure, so that a dead one is not tried once for every notice that it is owed.
@@ -215,3 +220,7 @@ def _tls() -> ssl.SSLContext:
 
 def _backoff(failures: int) -> float:
     return min(2.0 ** min(failures, 10), MAX_BACKOFF_SECONDS) * random.uniform(0.5, 1)
+
+
+def _names_a_target(config: Config) -> bool:
+    return bool(config.settings.notify) or any(agent.notify for agent in config.agents.values())

@@ -24,7 +24,7 @@ from treadle.core.gates.rules import Verdict
 from treadle.core.gates.typed_text import is_job_input
 from treadle.core.gates.validation import schema_refusal
 from treadle.core.memory import note_of
-from treadle.core.model import Model
+from treadle.core.model import Model, ModelInfo
 from treadle.core.own_tools import READ_OUTPUT, READ_SKILL, REMEMBER
 from treadle.core.policy import Policy, Verify
 from treadle.core.tools import Answer, Outcome, Preview
@@ -103,6 +103,7 @@ class RealWorld:
         self._config = services.config.now  # the latest that had all that the task needs
         # Several calls in each step ask for these, so they are worked out only when the config or the models change.
         self._effective_now: EffectiveConfig | None = None
+        self._window_opened_under: EffectiveConfig | None = None
         self._found_complete: tuple[object, object] = (None, None)  # a config, and what the task was prepared with
 
     @property
@@ -135,10 +136,10 @@ class RealWorld:
             return self._journal.state.policy
         effective, prepared = self._effective, self._journal.state.prepared
         policy = effective.policy
-        known = filter(None, (prepared.model, prepared.judge)) if prepared else ()
-        changed = tuple(
-            now for info in known if (now := self._services.models.info(info.name)) is not info and now != info
-        )
+        changed: tuple[ModelInfo, ...] = ()
+        for info in (prepared.model, prepared.judge) if prepared else ():
+            if info and (now := self._services.models.info(info.name)) is not info and now != info:
+                changed += (now,)
         fallback = self.fallbacks().usable if effective.agent.fallback else ()
         return policy.model_copy(update={"models": changed, "fallback": fallback}) if changed or fallback else policy
 
@@ -189,12 +190,13 @@ class RealWorld:
 
     async def _about_to_write(self) -> None:
         """From here on, a change to an instruction file within the task's reach may be its doing."""
-        effective = self._effective
+        effective, windows = self._effective, self._services.windows
+        if effective is self._window_opened_under and windows.is_open(self._task.id):
+            return
         exempt = named_instructions(effective.policy.gates, ("shell__run",), self._task.workspace)
-        confinement = effective.scope.confinement
-        if exempt != confinement.unprotected:
-            confinement = replace(confinement, unprotected=exempt)
-        await self._patiently(partial(self._services.windows.open, self._task.id, confinement))
+        confinement = replace(effective.scope.confinement, unprotected=exempt)
+        await self._patiently(partial(windows.open, self._task.id, confinement))
+        self._window_opened_under = effective
 
     def _may_write_files(self, tool: ToolSpec) -> bool:
         return may_write_files(tool, self._config.servers.entries)

@@ -15,6 +15,11 @@ class Channel:
         self._queue: asyncio.Queue[SessionMessage | None] = asyncio.Queue()
         self._is_closed = False
 
+    @property
+    def is_backed_up(self) -> bool:
+        """Whether a message has yet to be received."""
+        return not self._queue.empty()
+
     async def send(self, message: SessionMessage) -> None:
         if self._is_closed:
             raise anyio.ClosedResourceError

@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import cached_property
 from importlib.metadata import version
-from typing import Any, cast
+from typing import Any
 
 import anyio
 import httpx2
@@ -184,10 +184,10 @@ class Connection:
 
         async def send(more: Json) -> Json:
             current.status = 0
-            params = types.CallToolRequestParams(name=name, arguments=arguments, _meta=cast(Any, meta), **more)
+            params: Json = {"name": name, "arguments": arguments, "_meta": meta and dict(meta), **more}
             if self._direct_calls:
                 return _taken_from_sdk(await self._direct_calls.call(self._stamped(params), progress))
-            request = types.CallToolRequest(params=params)
+            request = types.CallToolRequest(params=types.CallToolRequestParams(**params))
             await self.client.session.send_request(request, types.Result, progress_callback=progress)
             raw, current.raw = current.raw, None
             return raw or {}
@@ -211,9 +211,9 @@ class Connection:
         finally:
             exchange.reset(token)
 
-    def _stamped(self, params: types.CallToolRequestParams) -> Json:
+    def _stamped(self, params: Json) -> Json:
         """In wire form, with what the stateless protocol wants in each request."""
-        wire = params.model_dump(by_alias=True, exclude_none=True)
+        wire = {name: value for name, value in params.items() if value is not None}
         self.client.session._stamp({"method": "tools/call", "params": wire}, {})
         return wire
 

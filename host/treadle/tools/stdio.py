@@ -175,8 +175,9 @@ class _Lines:
 
     async def _pass_on(self, messages: Sequence[JSONRPCMessage]) -> None:
         for message in messages:
+            if self._deliver.is_backed_up:
+                await asyncio.sleep(0)  # The SDK takes the last one now, so messages do not pile up.
             await self._deliver.send(SessionMessage(message))
-            await asyncio.sleep(0)  # The SDK takes it now, so messages do not pile up.
             if not isinstance(message, JSONRPCResponse):
                 await self._pace()
 

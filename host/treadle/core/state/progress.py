@@ -19,6 +19,9 @@ ARGUMENT_BYTES = 400
 RESULT_BYTES = 200
 MAX_SKILLS = 10
 
+_sorted_json = json.JSONEncoder(sort_keys=True).encode
+_readable_json = json.JSONEncoder(ensure_ascii=False).encode
+
 
 @dataclass(slots=True)
 class Progress:
@@ -49,7 +52,7 @@ class Progress:
         if call.name == READ_SKILL and not result.is_error and call.arguments.get("file") in (None, "SKILL.md"):
             self._note_skill(str(call.arguments.get("name")), result.text)
         gave = finished.clipped.digest if finished.clipped else result.text + "".join(i.data for i in result.images)
-        self.this_round.append((call.name + json.dumps(call.arguments, sort_keys=True), gave))
+        self.this_round.append((call.name + _sorted_json(call.arguments), gave))
 
     def _note_skill(self, name: str, text: str) -> None:
         others = [(other, kept) for other, kept in self.skills.items() if other != name]
@@ -70,7 +73,7 @@ class Progress:
 
 def call_line(call: Call, result: Result, argument_bytes: int, result_bytes: int) -> str:
     """The result is quoted as JSON, so that nothing in it can pass for another line."""
-    arguments = head_and_tail(json.dumps(call.arguments, ensure_ascii=False), argument_bytes).replace("\n\n", " ")
+    arguments = head_and_tail(_readable_json(call.arguments), argument_bytes).replace("\n\n", " ")
     outcome = "failed" if result.is_error else "gave"
     images = " (and images, which are not carried over)" if result.images else ""
     return f"{call.name[:100]} {arguments} {outcome}{images}: {quoted(result.text, result_bytes)}"
@@ -78,4 +81,4 @@ def call_line(call: Call, result: Result, argument_bytes: int, result_bytes: int
 
 def quoted(text: str, room: int) -> str:
     """Cut after quoting, since escapes take room too."""
-    return cut_to(json.dumps(text, ensure_ascii=False), room).replace("\n\n", " ")
+    return cut_to(_readable_json(text), room).replace("\n\n", " ")

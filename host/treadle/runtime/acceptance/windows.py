@@ -72,6 +72,10 @@ class WriteWindows:
         if self._open[task_id].setdefault(confinement, window) is not window:
             self._in_use.discard(window.id)
 
+    def is_open(self, task_id: str) -> bool:
+        """Whether the task has any window here. They all close together."""
+        return bool(self._open.get(task_id))
+
     async def close(self, task_id: str) -> None:
         """Once nothing that the task started can write. If this fails, its windows count as abandoned."""
         windows = self._open.pop(task_id, {}).values()
