@@ -16,7 +16,7 @@ from treadle.models.history import Body, history_of
 from treadle.models.sendable import NO_WORDS, encode, token_count
 
 COUNT_SECONDS = 20
-# What the SDK would send. It is imported only for the clouds, since it takes 48 MB. A test compares the two.
+# What the SDK would send. It is imported only for the clouds, since it takes much memory. A test compares the two.
 HEADERS = {
     "Accept": "application/json",
     "Content-Type": "application/json",
