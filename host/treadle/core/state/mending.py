@@ -13,10 +13,9 @@ from pydantic_core import from_json
 
 from treadle.core.own_tools import real_call
 from treadle.core.state.task_state import State
-from treadle.core.values import Call, Json
+from treadle.core.values import SCALAR_TYPES, Call, Json
 
-JSON_TYPES = {type(None): "null", bool: "boolean", int: "integer", float: "number", str: "string"}
-JSON_TYPES |= {list: "array", dict: "object"}
+JSON_TYPES = SCALAR_TYPES | {type(None): "null", list: "array", dict: "object"}
 # Without leading zeros, and with no more digits than every server's numbers can hold.
 NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.(?!000$)[0-9]{1,15})?")  # "1.000" may be a thousand.
 WHOLE_NUMBER = re.compile(r"(-?[0-9]+)\.0")

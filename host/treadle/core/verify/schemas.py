@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from pydantic_core import from_json, to_json
 
 from treadle.core.clip import one_line
-from treadle.core.values import Json
+from treadle.core.values import SCALAR_TYPES, Json
 
 if TYPE_CHECKING:
     from jsonschema.protocols import Validator
@@ -27,7 +27,6 @@ PLAIN_KEYWORDS = {
     *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"),
     *("properties", "additionalProperties", "items", "anyOf"),
 }
-SCALAR_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean"}
 _ONLY_A_TYPE = {"type", "description", "title", "default"}
 _ONLY_PROPERTIES = {*_ONLY_A_TYPE, "properties", "required", "additionalProperties"}
 
