@@ -110,6 +110,20 @@ async def test_search_takes_its_text_literally_and_pages_newest_first(store):
     assert (first, await found(before=int(cursor))) == (["Émile?", "axb", "a_b"], (["500 off", "50% off"], None))
 
 
+async def test_a_run_adds_to_its_row_as_others_have_left_it(store):
+    task = await submit(store)
+    journal = await take(store, task)
+    assert await journal.reserve(call(DOLLAR), 1) == Reserved()
+
+    await store.write(append, await now(store, task), ev.CancelRequested())
+    await journal.record(billed(7))
+    assert journal.state.outcome.cancelling
+    assert await journal.decide(ev.Stopped(status="cancelled"))
+
+    row = await now(store, task)
+    assert (row.cancelling, row.steps, row.nano_usd, row.seq) == (False, 1, 7, journal.seq)
+
+
 async def test_a_claim_must_be_higher_than_the_last_and_fences_it_out(store):
     task = await submit(store)
     old = await take(store, task, attempt=1, owner="frozen")

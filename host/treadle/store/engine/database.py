@@ -7,9 +7,9 @@ import queue
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, Concatenate, Literal, ParamSpec, Protocol, TypeVar, runtime_checkable
 
@@ -188,7 +188,9 @@ class Store:
                 for write in group:
                     tx = Tx(connection, self._notices, self.clock_steps)
                     write.error, write.changed = None, tx.changed
-                    with _apart(tx, write) if write.may_refuse and len(group) > 1 else nullcontext():
+                    if write.may_refuse and len(group) > 1:
+                        _run_apart(tx, write)
+                    else:
                         write.value = write.operation(tx)
         except Exception as error:
             if len(group) > 1 and type(error) is not Unavailable:
@@ -216,12 +218,11 @@ class Store:
                     listener(task_id, status)
 
 
-@contextmanager
-def _apart(tx: Tx, write: _Write) -> Iterator[None]:
+def _run_apart(tx: Tx, write: _Write) -> None:
     """A refusal undoes this write and no other of its group."""
     tx.run("SAVEPOINT one")
     try:
-        yield
+        write.value = write.operation(tx)
     except TreadleError as refusal:
         tx.run("ROLLBACK TO SAVEPOINT one")
         write.error = refusal

@@ -32,11 +32,12 @@ class SQLite:
 
     def __init__(self, folder: Path) -> None:
         self.path = folder / FILE
+        self._explained = _Explained(self.path)
         self._local = threading.local()
         self._readers: list[sqlite3.Connection] = []
         self._flushing = self._may_checkpoint = True
         self._flushes = itertools.count()
-        with self._explained():
+        with self._explained:
             self._lock = WriteLock(folder)
             self._in_use = (folder / "schema.lock").open("a")
             if not self.path.exists():
@@ -53,7 +54,7 @@ class SQLite:
 
     @contextmanager
     def writing(self, flush: bool) -> Iterator[Connection]:
-        with self._explained():
+        with self._explained:
             if not self._writer.in_transaction:  # Else `take_turn` has begun it.
                 self._lock.wait_until(lambda: self._begin(flush))
             try:
@@ -94,7 +95,7 @@ class SQLite:
 
     def give_back_space(self) -> None:
         """Shrink the file if there is room to, and empty the write-ahead log. On a full disk either may fail."""
-        with self._explained(), self._my_turn(), closing(self._connect()) as connection:
+        with self._explained, self._my_turn(), closing(self._connect()) as connection:
             size, pages, unused = (connection.execute(f"PRAGMA {name}").fetchone()[0] for name in PAGE_FACTS)
             # First, since emptying the log would otherwise make the file grow by pages that are no longer used.
             if unused and (pages - unused) * size < disk.free_bytes(self.path.parent):
@@ -105,7 +106,7 @@ class SQLite:
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
-        with self._explained():
+        with self._explained:
             if not hasattr(self._local, "connection"):
                 self._local.connection = self._connect()
                 self._local.connection.execute("PRAGMA query_only = ON")
@@ -162,12 +163,19 @@ class SQLite:
         finally:
             self._lock.give_back()
 
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except (sqlite3.IntegrityError, sqlite3.ProgrammingError):
-            raise  # Our own bugs.
-        except (sqlite3.DatabaseError, OSError) as error:
+
+class _Explained:
+    """A context in which the failures of the database become Unavailable."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is None or isinstance(error, sqlite3.IntegrityError | sqlite3.ProgrammingError):  # Our own bugs.
+            return
+        if isinstance(error, sqlite3.DatabaseError | OSError):
             remedy = REMEDIES.get(getattr(error, "sqlite_errorname", ""), "Check its permissions and the disk's space.")
-            raise Unavailable(f"Cannot use the database {self.path}: {error}. {remedy}") from error
+            raise Unavailable(f"Cannot use the database {self._path}: {error}. {remedy}") from error

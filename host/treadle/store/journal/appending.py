@@ -24,10 +24,13 @@ from treadle.store.queue import keys, lengths
 PROMPT_PREVIEW = 500
 
 
-def append(tx: Tx, before: TaskRow, *events: ev.Event, **columns: Any) -> None:
-    """Add events to a task's journal. `before` must be its row as it stands; `columns` are set with them."""
+def append(tx: Tx, before: TaskRow, *events: ev.Event, **columns: Any) -> TaskRow:
+    """Add events to a task's journal, and give its row after them.
+
+    `before` must be its row as it stands; `columns` are set with them.
+    """
     if not events:
-        return
+        return before
     now = clock.now()
     task = before._replace(**columns) if columns else before
     for seq, event in enumerate(events, before.seq + 1):
@@ -39,9 +42,10 @@ def append(tx: Tx, before: TaskRow, *events: ev.Event, **columns: Any) -> None:
         task = status.with_unknown_writes(task, state)
     if task.status == "queued":
         task = keys.in_turn(tx, before, task)
-    _save(tx, before, task, seq=before.seq + len(events), updated_at=now)
+    task = _save(tx, before, task, seq=before.seq + len(events), updated_at=now)
     if isinstance(events[-1], ev.Held | ev.Stopped):
         _follow_run(tx, before, events[-1])
+    return task
 
 
 def _follow_run(tx: Tx, before: TaskRow, last: ev.Held | ev.Stopped) -> None:
@@ -136,7 +140,7 @@ def _update_other_tables(tx: Tx, task: TaskRow, event: ev.Event) -> None:
             create(tx, event.child, task.pinned, task.task_key)
 
 
-def _save(tx: Tx, before: TaskRow, task: TaskRow, seq: int, updated_at: float) -> None:
+def _save(tx: Tx, before: TaskRow, task: TaskRow, seq: int, updated_at: float) -> TaskRow:
     """Only the columns that changed, so that the indexes on the others are left alone."""
     changes: dict[str, object] = {"seq": seq, "updated_at": updated_at}
     if task is not before:  # Most of a step's events leave the row as it is.
@@ -144,6 +148,7 @@ def _save(tx: Tx, before: TaskRow, task: TaskRow, seq: int, updated_at: float) -
     tx.run(f"UPDATE tasks SET {' = ?, '.join(changes)} = ? WHERE n = ?", *changes.values(), task.n)
     lengths.follow(tx, before, task)
     tx.changed[task.id] = "cancelling" if task.cancelling else task.status
+    return task._replace(seq=seq, updated_at=updated_at)
 
 
 def _follow_stop(tx: Tx, task: TaskRow, stopped: ev.Stopped, had_ended: bool) -> None:

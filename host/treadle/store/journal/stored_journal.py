@@ -8,10 +8,12 @@ import math
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 from treadle.core import clock
 from treadle.core import events as ev
 from treadle.core.budget.daily_caps import Cap
+from treadle.core.lifecycle.rows import TaskRow
 from treadle.core.ports import Overtaken, Reserved, Shortfall
 from treadle.core.state import State, apply, fold, fold_on
 from treadle.errors import Unavailable
@@ -56,7 +58,15 @@ class _Append:
     events: Sequence[ev.Event]
     is_decision: bool  # made from the state, so news from outside since then voids it
     flush: bool = True
-    shortfall: Callable[[Tx], Shortfall | None] = lambda tx: None
+    shortfall: Callable[[Tx], Shortfall | None] | None = None
+
+
+class _Landed(NamedTuple):
+    """What the transaction of an append found and did."""
+
+    outcome: _Outcome
+    events: Sequence[ev.Event]  # all that the state now lacks
+    row: TaskRow  # as it stands after them
 
 
 class StoredJournal:
@@ -83,6 +93,7 @@ class StoredJournal:
         self.patience_seconds = patience_seconds
         self._caps_at_last_reservation: list[Cap] = []
         self._claim_checked_at = -math.inf
+        self._row: TaskRow | None = None  # as the last append left it
         self._last_event_at = clock.monotonic()
         self._one_at_a_time = asyncio.Lock()
 
@@ -144,12 +155,12 @@ class StoredJournal:
         """What has been paid for or done is held in memory until the store is back."""
         async with self._one_at_a_time:
             asked_at = clock.monotonic_with_sleep()
-            transaction = partial(self._transaction, wanted, self._timed(wanted.events))
-            attempt = partial(self._store.submit, transaction, wanted.flush, may_refuse=False)
+            self._stamp(wanted.events)
+            attempt = partial(self._store.submit, partial(self._transaction, wanted), wanted.flush, may_refuse=False)
             answer = await retry_while_unavailable(attempt, self.patience_seconds, self._log_outage)
             if answer is None:
                 raise Fenced(self._claim.task_id)
-            outcome, landed = answer
+            outcome, landed, self._row = answer
             self._claim_checked_at = asked_at
             if wanted.events and isinstance(outcome, _Stored):
                 self._last_event_at = clock.monotonic()  # Only now, so that waiting for the store is not running time.
@@ -159,27 +170,34 @@ class StoredJournal:
                 self.observe(self.state, event)
             return outcome
 
-    def _transaction(self, wanted: _Append, events: list[ev.Event], tx: Tx) -> tuple[_Outcome, list[ev.Event]] | None:
-        """The outcome, and all the events that `state` now lacks. None if the claim is lost."""
-        task = task_row(tx, self._claim.task_id)
+    def _transaction(self, wanted: _Append, tx: Tx) -> _Landed | None:
+        """None if the claim is lost."""
+        task, events = self._row_now(tx), wanted.events
         if not self._claim.holds(task):
             return None
         if not events:  # Only the claim was in question. News waits for an append, as it does in a replay.
-            return _Stored(), []
+            return _Landed(_Stored(), [], task)
         news = decode(bodies(tx, task, self.seq)) if task.seq != self.seq else []
         if events[0] in news:  # An earlier try landed, and only its answer was lost.
-            return _Stored(), news
+            return _Landed(_Stored(), news, task)
         if wanted.is_decision and news:
-            return Overtaken(), news
-        if shortfall := wanted.shortfall(tx):
-            return shortfall, news
-        append(tx, task, *events)
-        return _Stored(), [*news, *events]
+            return _Landed(Overtaken(), news, task)
+        if wanted.shortfall and (shortfall := wanted.shortfall(tx)):
+            return _Landed(shortfall, news, task)
+        return _Landed(_Stored(), [*news, *events], append(tx, task, *events))
 
-    def _timed(self, events: Sequence[ev.Event]) -> list[ev.Event]:
+    def _row_now(self, tx: Tx) -> TaskRow:
+        """A running task's row follows from its events, so its many columns are read again only after news."""
+        if self._row and self._row.seq == self._claim.seq_if_held(tx):
+            return self._row
+        return task_row(tx, self._claim.task_id)
+
+    def _stamp(self, events: Sequence[ev.Event]) -> None:
         """The running time since the last event goes to the first of these."""
         elapsed = self.unrecorded_seconds
-        return [event.model_copy(update={"elapsed": 0.0 if index else elapsed}) for index, event in enumerate(events)]
+        for event in events:
+            object.__setattr__(event, "elapsed", elapsed)  # Frozen, but made for this append, so it needs no copy.
+            elapsed = 0.0
 
     def _log_outage(self, error: Unavailable) -> None:
         log.error("task %s is waiting for the store: %s", self._claim.task_id, error)

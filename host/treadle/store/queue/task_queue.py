@@ -34,6 +34,12 @@ class Claim:
         """Whether the task is running under this claim."""
         return (task.status, task.generation, task.attempt) == ("running", self.generation, self.attempt)
 
+    def seq_if_held(self, tx: Tx) -> int | None:
+        """How many events the task has, if it is running under this claim."""
+        sql = "SELECT seq FROM tasks WHERE id = ? AND status = 'running' AND generation = ? AND attempt = ?"
+        records = tx.all(sql, self.task_id, self.generation, self.attempt)
+        return records[0]["seq"] if records else None
+
 
 @dataclass(frozen=True, slots=True)
 class Candidate:
