@@ -50,13 +50,17 @@ class Pipe(ByteStream):
     async def send(self, item: bytes) -> None:
         await anyio.lowlevel.checkpoint_if_cancelled()
         rest = memoryview(item)
-        while rest:
-            try:
-                rest = rest[os.write(self._descriptor(), rest) :]
-            except BlockingIOError:
-                await anyio.wait_writable(self._descriptor())
-            except BrokenPipeError as error:
-                raise anyio.BrokenResourceError from error
+        while rest := rest[self.send_some(rest) :]:
+            await anyio.wait_writable(self._descriptor())
+
+    def send_some(self, data: bytes | memoryview) -> int:
+        """Write as many bytes as there is room for now, and say how many."""
+        try:
+            return os.write(self._descriptor(), data)
+        except BlockingIOError:
+            return 0
+        except BrokenPipeError as error:
+            raise anyio.BrokenResourceError from error
 
     async def send_eof(self) -> None:
         self.close()

@@ -188,6 +188,21 @@ async def test_a_server_that_stops_reading_times_out_and_is_replaced(tmp_path, m
         assert not alive(pid) and "health check" in (await host.reaches("ready"))["warnings"][0]
 
 
+async def test_calls_that_overfill_the_pipe_arrive_whole_among_small_ones(tmp_path):
+    texts = [letter * size for letter, size in zip("abcdef", (1, 300_000, 2, 70_000, 3, 4), strict=True)]
+    echoed = {}
+
+    async def echo(text):
+        echoed[text] = (await host.call("stub__echo", text=text)).text
+
+    async with hosting(tmp_path, stub("stub")) as host, anyio.create_task_group() as calls:
+        await host.catalog()
+        for text in texts:
+            calls.start_soon(echo, text)
+
+    assert echoed == {text: text for text in texts}
+
+
 async def test_a_health_check_finds_a_hung_server_but_spares_a_busy_one(tmp_path, monkeypatch):
     monkeypatch.setattr(server, "HEALTH_SECONDS", 0.1)
     monkeypatch.setattr(server, "HEALTH_TIMEOUT_SECONDS", 0.5)

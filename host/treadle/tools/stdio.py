@@ -11,7 +11,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any
 
 import anyio
-from anyio.abc import ByteReceiveStream, ByteSendStream
+from anyio.abc import ByteReceiveStream
 from mcp.shared.message import SessionMessage
 from mcp.types import PARSE_ERROR, ErrorData, JSONRPCError, JSONRPCMessage, JSONRPCResponse, jsonrpc_message_adapter
 
@@ -28,6 +28,7 @@ from treadle.tools.health import (
     search_path,
 )
 from treadle.tools.large_messages import parse_line
+from treadle.tools.stdin_writer import BROKEN, StdinWriter
 from treadle.tools.text import brief
 from treadle_servers.processes import Child, Pipe, minimal_env, spawn
 from treadle_servers.worker import OverLimit
@@ -40,7 +41,6 @@ NOISE_LOG_SECONDS = 60
 # A flood slows the server, not us.
 UNASKED_LINES_A_SECOND = 1000
 STDERR_BYTES_A_SECOND = 16 * 2**20
-BROKEN = (anyio.BrokenResourceError, anyio.ClosedResourceError, OSError)
 # SDKs put a reply's id either first or last, so it can be found in a line that cannot be parsed.
 _VERSION = rb'"jsonrpc"\s*:\s*"2.0"'
 ID_FIRST = re.compile(
@@ -51,16 +51,17 @@ ID_LAST = re.compile(rb'%b\s*,\s*"id"\s*:\s*(\d+)\s*\}\s*$|"id"\s*:\s*(\d+)\s*,\
 
 @asynccontextmanager
 async def stdio_transport(entry: ServerEntry, argv: Sequence[str], health: Health) -> AsyncIterator[tuple[Any, Any]]:
-    # With no bound, neither a call nor its cancellation waits on a server that has stopped reading.
-    incoming, outgoing = Channel(), Channel()
+    incoming = Channel()
     async with AsyncExitStack() as stack:
         stack.callback(incoming.close)
-        stack.callback(outgoing.close)
         try:
             process = await stack.enter_async_context(spawn(argv, env={**minimal_env(), **entry.env}, cwd=entry.cwd))
         except (OSError, ValueError) as error:
             why = "its interpreter is missing" if isinstance(error, FileNotFoundError) else error
             raise Unusable(f"the command {entry.command} cannot be started: {why}") from None
+        assert process.stdin
+        outgoing = StdinWriter(process.stdin)
+        stack.callback(outgoing.close)
         health.pid = process.pid
         stack.callback(setattr, health, "pid", None)
         tasks = await stack.enter_async_context(anyio.create_task_group())
@@ -76,13 +77,13 @@ async def _run(
     entry: ServerEntry,
     process: Child,
     lines: _Lines,
-    to_write: Channel,
+    writer: StdinWriter,
     health: Health,
     close: Callable[[], None],
 ) -> None:
     """Move bytes until the child exits or closes a pipe. A grandchild may hold the pipes open, so watch both."""
     assert process.stdin and process.stdout and process.stderr
-    async with anyio.create_task_group() as writer:
+    async with anyio.create_task_group() as writing:
         async with anyio.create_task_group() as readers:
 
             async def then_finish(work: Callable[..., Any], *arguments: Any) -> None:
@@ -94,11 +95,11 @@ async def _run(
             async def exit_status() -> None:
                 health.mark_stale(_ending(entry, await process.wait()))  # No new call goes to it while we read on.
 
-            writer.start_soon(then_finish, _write, to_write, process.stdin)
+            writing.start_soon(then_finish, writer.write_backlog)
             readers.start_soon(then_finish, lines.read, process.stdout)
             readers.start_soon(then_finish, exit_status)
             readers.start_soon(_keep_tail, process.stderr, health)
-        writer.cancel_scope.cancel()
+        writing.cancel_scope.cancel()
     health.end(_ending(entry, process.returncode))
     close()
 
@@ -111,9 +112,11 @@ def _ending(entry: ServerEntry, status: int | None) -> str:
     return f"it was killed by signal {-status}" if status < 0 else f"it exited with status {status}"
 
 
-async def _write(messages: Channel, stdin: ByteSendStream) -> None:
-    while item := await messages.receive():
-        await stdin.send(item.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n")
+def _as_message(parsed: Any) -> JSONRPCMessage:
+    """Most are answers, and to try each of the other kinds on them first would take twice as long."""
+    if isinstance(parsed, dict) and parsed.keys() == {"jsonrpc", "id", "result"}:
+        return JSONRPCResponse.model_validate(parsed)
+    return jsonrpc_message_adapter.validate_python(parsed, by_name=False)
 
 
 async def _keep_tail(stderr: ByteReceiveStream, health: Health) -> None:
@@ -161,7 +164,7 @@ class _Lines:
             return
         try:
             parsed = messages_in(await parse_line(line))
-            messages = [jsonrpc_message_adapter.validate_python(each, by_name=False) for each in parsed]
+            messages = list(map(_as_message, parsed))
         except OverLimit:
             await self._refuse(ID_FIRST.match(line[:200]) or ID_LAST.search(line[-200:]), TOO_COMPLEX)
         except (ValueError, RecursionError):
