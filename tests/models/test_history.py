@@ -47,6 +47,17 @@ async def test_a_last_message_that_was_not_kept_leaves_no_trace(api, chat):
     assert chat.model.adapter.body(chat.request()) == before
 
 
+async def test_a_last_message_that_changed_joins_the_past_as_it_is_now(api, chat):
+    await grow(api, chat, 2)
+    stale = [*chat.messages[:-1], UserMessage(chat.messages[-1].results, ("Never answered.",))]
+    longer = [*chat.messages, *chat.messages[-2:]]
+
+    chat.model.adapter.body(replace(chat.request(), messages=stale))
+    kept = chat.model.adapter.body(replace(chat.request(), messages=longer))
+
+    assert kept == chat.model.adapter.body(replace(chat.request(), messages=longer, cache={}))
+
+
 async def test_a_refusal_that_comes_before_the_body_is_read_is_understood(api, start):
     async def refuse(reader, writer):
         await reader.readuntil(b"\r\n\r\n")

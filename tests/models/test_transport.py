@@ -6,6 +6,7 @@ import socket
 import ssl
 from contextlib import asynccontextmanager
 
+import aiohttp
 import httpx2
 import pytest
 
@@ -47,10 +48,10 @@ async def answering(body, headers=""):
         yield f"127.0.0.1:{server.sockets[0].getsockname()[1]}", heads
 
 
-async def posted(url, proxy=None):
+async def posted(url, proxy=None, headers=None):
     transport = Transport(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), 30, proxy)
     try:
-        return await (await transport.post(url, {}, [b"{", b"}"])).aread()
+        return await (await transport.post(url, headers or {}, [b"{", b"}"])).aread()
     finally:
         await transport.aclose()
 
@@ -68,3 +69,19 @@ async def test_a_request_goes_by_the_proxy_with_its_login():
             assert await posted(url, httpx2.Proxy(f"http://me:word@{address}")) == b"proxied"
 
     assert heads[0].startswith(f"POST {url} ") and "Proxy-Authorization: Basic bWU6d29yZA==" in heads[0]
+
+
+async def test_a_proxy_that_is_asked_for_a_tunnel_is_not_shown_the_key():
+    heads = []
+
+    async def refuse(reader, writer):
+        heads.append((await reader.readuntil(b"\r\n\r\n")).decode())
+        writer.write(b"HTTP/1.1 403 Forbidden\r\nContent-Length: 0\r\n\r\n")
+        writer.close()
+
+    async with await asyncio.start_server(refuse, "127.0.0.1", 0) as server:
+        address = f"127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        with pytest.raises(aiohttp.ClientHttpProxyError):
+            await posted(f"https://{address}/v1", httpx2.Proxy(f"http://{address}"), {"x-api-key": "dummy-key"})
+
+    assert heads[0].startswith(f"CONNECT {address} ") and "dummy-key" not in heads[0]

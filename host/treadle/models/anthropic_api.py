@@ -64,7 +64,7 @@ class AnthropicModel(Adapter):
         if request.prefix.tools and not request.may_call:
             options["tool_choice"] = {"type": "none"}
         history = history_of(request, "anthropic", _opening, _encoded)
-        messages = [*history.recent, _encoded(request.messages[-1])]
+        messages = history.ending
         # A breakpoint finds a cached prefix only within 20 blocks, so the end of the last request keeps its own.
         for position in (-1, -3) if len(messages) >= 3 else (-1,):
             messages[position] = messages[position].removesuffix(b"}]}") + _END_WITH_BREAKPOINT

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 from typing import Any
 
 from treadle.core.budget.price import MILLION, NANO, nano
@@ -16,6 +15,7 @@ TICKS_IN_A_NANO = 10  # xAI counts ten thousand million to the dollar
 MOST_USD = 10**6  # for one call, so that a wild figure stops the task and still fits the ledger
 WEB_SEARCH_FEE = nano(0.01)
 SEARCH_SOURCE_FEE = nano(0.025)  # xAI's, for each source that a live search used
+_COST_FIELDS = ("cost", "estimated_cost", "cost_details", "cost_in_usd_ticks")
 _NO_REGION = ("", "global", "not_available")
 _COUNTED_ITERATIONS = ("message", "fallback_message")  # The other kinds are left out of the totals.
 
@@ -42,6 +42,8 @@ def with_all_reasoning(usage: Usage, bill: Json) -> Usage:
 
 def _reported(bill: Json) -> int:
     """In nano-dollars, or 0."""
+    if bill.keys().isdisjoint(_COST_FIELDS):
+        return 0
     cost = bill.get("cost")
     charged = _usd(cost.get("total_cost") if isinstance(cost, dict) else cost or bill.get("estimated_cost"))
     # With the user's own key, OpenRouter charges only its fee, and the seller sends a bill of its own.
@@ -89,7 +91,7 @@ def _with_iterations(total: int, bill: Json, service: Service, tariff: Tariff) -
             cache_read=token_count(iteration.get("cache_read_input_tokens")),
             cache_write=token_count(iteration.get("cache_creation_input_tokens")),
         )
-        cost = tariff.price(replace(service, model=_word(iteration.get("model")) or service.model)).of(usage)
+        cost = tariff.price(service._replace(model=_word(iteration.get("model")) or service.model)).of(usage)
         if iteration.get("type") in _COUNTED_ITERATIONS:
             counted += cost
         else:

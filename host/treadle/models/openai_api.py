@@ -67,7 +67,7 @@ class OpenAIModel(Adapter):
         if request.prefix.tools and not request.may_call:
             options["tool_choice"] = "none"
         history = history_of(request, self._wire, _opening, self._encoded)
-        return history.body(encode(options)[:-1], [*history.recent, self._encoded(request.messages[-1])])
+        return history.body(encode(options)[:-1], history.ending)
 
     def _encoded(self, message: Message) -> bytes:
         turns = [self._assistant(message)] if isinstance(message, AssistantMessage) else self._user(message)

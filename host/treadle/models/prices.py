@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 from treadle.config.known_providers import BY_NAME, UNKNOWN, Provider, matches, provider_at
 from treadle.config.providers import CLAUDE_APIS, ModelSettings, PriceSettings, model_heading
@@ -28,8 +29,7 @@ _ROUTER_MARKUP = 4  # an allowance, until the first bill shows the real one
 _MAKERS = ("anthropic", "openai", "google", "x-ai", "deepseek", "moonshotai")  # ids in genai-prices
 
 
-@dataclass(frozen=True, slots=True)
-class Service:
+class Service(NamedTuple):
     """The terms on which a call is served, as far as they change its price."""
 
     tier: str = "default"
@@ -100,7 +100,7 @@ class Tariff:
         """The user's price is for the terms that they ask for. It goes up on dearer terms, and never down."""
         assert self.settings.price
         given = _price_of(self.settings.price, self._paid_cache_writes)
-        if replace(service, model=None) == self.asked:
+        if service._replace(model=None) == self.asked:
             return given
         listing = self._listing if self._listing and self._listing.price else Listing(given, None)
         factor = _ratio(self._listed_for(listing, service), self._listed_for(listing, self.asked))

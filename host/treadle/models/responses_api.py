@@ -68,7 +68,7 @@ class ResponsesModel(Adapter):
         images, verbatim = self.endpoint.settings.images, _REASONING_REFUSED not in request.cache
         encoded = partial(_encoded, images=images, verbatim=verbatim)
         history = history_of(request, f"responses {images} {verbatim}", _opening, encoded)
-        return history.body(encode(options)[:-1], [*history.recent, encoded(request.messages[-1])])
+        return history.body(encode(options)[:-1], history.ending)
 
 
 def _cache_key(request: Request) -> str:

@@ -14,6 +14,7 @@ from treadle.core.values import Call, Usage
 
 DEEPEST_ARGUMENTS = 64
 NO_WORDS = "(nothing)"  # for a turn that would otherwise be empty, which providers refuse
+_NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
 
 
 def calls_from(
@@ -37,7 +38,7 @@ def _is_legal(call_id: Any, legal_id: re.Pattern[str]) -> bool:
 
 
 def _legal_name(name: Any) -> str:
-    return re.sub(r"[^A-Za-z0-9_-]", "_", str(name or "").strip())[:64] or "unnamed"
+    return _NOT_IN_A_NAME.sub("_", str(name or "").strip())[:64] or "unnamed"
 
 
 def fresh_id(used_ids: Container[str]) -> str:

@@ -80,7 +80,10 @@ class _DirectResponse(Response):
 
 
 class Transport:
-    """One provider's sockets. Make it on the event loop."""
+    """One provider's sockets. Make it on the event loop.
+
+    Headers go with each request, since aiohttp would show the session's own to a proxy too.
+    """
 
     def __init__(self, tls: ssl.SSLContext, connect_seconds: float, proxy: httpx2.Proxy | None) -> None:
         self._session = aiohttp.ClientSession(
@@ -93,7 +96,7 @@ class Transport:
     async def post(self, url: str, headers: dict[str, str], body: Body) -> Response:
         """Raises aiohttp's errors."""
         headers = headers | {"Content-Length": str(sum(map(len, body)))}  # Some servers refuse a chunked request.
-        data = _streamed(body) if body[1:] else body[0]
+        data = _streamed(body) if body[1:] else aiohttp.BytesPayload(body[0])
         return _DirectResponse(await self._session.post(url, headers=headers, data=data, allow_redirects=False))
 
     async def aclose(self) -> None:
