@@ -212,9 +212,12 @@ async def test_a_write_whose_server_dies_is_reported_and_not_sent_again(world):
     assert lost["is_error"] and later["text"] == "back" and world.effects == ["once"]
 
 
-async def test_a_task_whose_workspace_has_gone_pays_for_no_more_steps(world):
+@pytest.mark.parametrize("leaves_a_file", [False, True])
+async def test_a_task_whose_workspace_has_gone_pays_for_no_more_steps(world, leaves_a_file):
     task = await world.run()
     world.workspace.rmdir()
+    if leaves_a_file:
+        world.workspace.touch()
 
     task = await world.resume(task, "More.")
 

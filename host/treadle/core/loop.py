@@ -64,7 +64,7 @@ def next_step(state: State) -> Step:
     """What to do next follows from the state alone, which is why resuming needs no code of its own."""
     if state.prepared is None:
         return prepare
-    if state.model_calls.failure and state.left.seconds > 0:
+    if state.model_calls.failure and state.seconds_left > 0:
         return back_off
     if state.conversation.pending or state.children.running:
         return run_calls

@@ -158,7 +158,7 @@ class Playback:
             case ev.Held(kind="delegate" | "wait"):
                 return False
             case ev.Held(kind="provider"):  # The loop's own answer to a failure, or else the provider's breaker.
-                return failure is None or self.state.left.seconds <= 0
+                return failure is None or self.state.seconds_left <= 0
             case ev.Stopped(status="failed"):  # By a fault in the surroundings, such as a missing key.
                 return not (self.state.outcome.due_stop or failure)
         return isinstance(event, ev.RunCut | ev.PolicyNoted | ev.Held | ev.SandboxLost | ev.AttachmentsShown)

@@ -154,7 +154,8 @@ class RealWorld:
         return self._services.models.get(name, self._journal.state.model_calls.formats.get(name))
 
     def _need_workspace(self) -> None:
-        if not os.path.isdir(workspace := self._task.workspace):  # noqa: PTH112 - this is on every step's path
+        workspace = self._task.workspace
+        if not os.access(f"{workspace}/", os.F_OK):  # Only a folder passes, as with `isdir`, which costs more.
             raise TreadleError(f"The workspace {workspace} is not a folder. Create it, then resume the task.")
 
     def resolve(self, path: str) -> PurePath:

@@ -109,7 +109,7 @@ async def _reserve_and_call(journal: Journal, world: World, model: Model, sized:
     )
     match await journal.reserve(called, price.worst(call.prompt_tokens, sized.least_tokens)):
         case Reserved():
-            await journal.record(await _attempt(world, model, call, called, journal.state.left.seconds))
+            await journal.record(await _attempt(world, model, call, called, journal.state.seconds_left))
         case Overtaken():
             pass  # The loop decides again, with the news.
         case Shortfall() as shortfall:

@@ -17,7 +17,7 @@ NAMES_AT_A_TIME = 20
 
 async def fault_in(state: State, world: World, call: Call) -> str | None:
     """What to tell the model in place of a result, or None if the call can go on to the gates."""
-    if state.left.seconds <= 0:
+    if state.seconds_left <= 0:
         return "Not run: the task's time is up."
     if call.name not in state.tools:
         near = await _similar_names(call.name[:100], list(state.tools))

@@ -144,7 +144,7 @@ async def _outcome(journal: Journal, world: World, tool: ToolSpec, call: Call) -
         return await search(state.prepared.deferred, call.arguments["query"])
     if is_giving_up(tool):
         return Result(text=words.GAVE_UP)
-    with anyio.move_on_after(max(state.left.seconds, 1)):
+    with anyio.move_on_after(max(state.seconds_left, 1)):
         return await world.call(tool, call, state.approvals.answer_for_server(call.id))
     if tool.name == f"{SHELL}__run" and world.policy().shell_is_offline:
         return Result(text="The task's time ran out, and the command was killed.", is_error=True)

@@ -24,7 +24,7 @@ async def ask(journal: Journal, world: World) -> None:
     model = world.model(state.prepared.model.name).info
     if state.streaks.repeats >= STUCK_AFTER_REPEATS:
         await _stop_with_checkpoint(journal, world, model, "stuck")
-    elif state.left.seconds <= 0:
+    elif state.seconds_left <= 0:
         await _stop_with_checkpoint(journal, world, model, "seconds")
     elif conversation.messages and conversation.estimate(conversation.next_message()) > FULL * model.context_window:
         await compact(journal, world)

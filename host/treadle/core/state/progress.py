@@ -68,7 +68,7 @@ class Progress:
 
     def fingerprint_of_round(self) -> str:
         """Equal for two replies that made the same calls and got the same results, in any order and any process."""
-        return hashlib.sha256(to_json(sorted(set(self.this_round)))).hexdigest()[:16]
+        return hashlib.blake2b(to_json(sorted(set(self.this_round))), digest_size=8).hexdigest()
 
 
 def call_line(call: Call, result: Result, argument_bytes: int, result_bytes: int) -> str:

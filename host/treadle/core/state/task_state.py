@@ -61,6 +61,11 @@ class State:
         return self.spending.left
 
     @property
+    def seconds_left(self) -> float:
+        """Of running time. It can be negative."""
+        return self.spending.budget.seconds - self.spending.spent.seconds
+
+    @property
     def has_news(self) -> bool:
         """Whether a message or an event has come that the model has yet to read."""
         return bool(self.messages.unread or self.thread.waiting)

@@ -25,7 +25,7 @@ async def check_rubric(journal: Journal, world: World, rubric: str) -> None:
     if state.outcome.judgement is not None:
         return await _record_judgement(journal, world, state.outcome.judgement)
     call = plan_verdict(state, world.model(state.prepared.judge.name).info, JUDGE, _brief(state, rubric))
-    if state.left.seconds <= 0:
+    if state.seconds_left <= 0:
         await journal.decide(escalation(state, "seconds"))
     elif over := await call_model(journal, world, call):
         await journal.decide(escalation(state, over.limit, refused=call))
