@@ -39,13 +39,14 @@ class Pipe(ByteStream):
     async def streaming(self, buffer_bytes: int) -> AsyncIterator[asyncio.StreamReader]:
         """For reading many messages in one task. `receive` sets up a watch each time, in eight system calls."""
         reader = asyncio.StreamReader(buffer_bytes)
-        own_file = os.fdopen(os.dup(self._descriptor()), "rb", buffering=0)  # The transport closes it.
-        protocol = asyncio.StreamReaderProtocol(reader)
-        transport, _ = await asyncio.get_running_loop().connect_read_pipe(lambda: protocol, own_file)
-        try:
-            yield reader
-        finally:
-            transport.close()
+        with os.fdopen(os.dup(self._descriptor()), "rb", buffering=0) as own_file:  # The pipe may be closed first.
+            feed = _Feed(own_file.fileno(), reader)
+            reader.set_transport(feed)
+            feed.resume_reading()
+            try:
+                yield reader
+            finally:
+                feed.pause_reading()
 
     async def send(self, item: bytes) -> None:
         await anyio.lowlevel.checkpoint_if_cancelled()
@@ -81,6 +82,36 @@ class Pipe(ByteStream):
         if self._file.closed:
             raise anyio.ClosedResourceError
         return self._file.fileno()
+
+
+class _Feed(asyncio.ReadTransport):
+    """uvloop's own pipe transport closes its descriptor twice, by when the number may be another thread's file."""
+
+    def __init__(self, descriptor: int, reader: asyncio.StreamReader) -> None:
+        super().__init__()
+        self._descriptor, self._reader = descriptor, reader
+        self._loop = asyncio.get_running_loop()
+
+    def resume_reading(self) -> None:
+        self._loop.add_reader(self._descriptor, self._read)
+
+    def pause_reading(self) -> None:
+        self._loop.remove_reader(self._descriptor)
+
+    def _read(self) -> None:
+        try:
+            data = os.read(self._descriptor, 65536)
+        except BlockingIOError:
+            return
+        except OSError as error:
+            self.pause_reading()
+            self._reader.set_exception(error)
+            return
+        if data:
+            self._reader.feed_data(data)
+        else:
+            self.pause_reading()
+            self._reader.feed_eof()
 
 
 class Child(Process):

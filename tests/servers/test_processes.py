@@ -1,4 +1,5 @@
 import asyncio
+import io
 import os
 import signal
 import subprocess
@@ -10,7 +11,7 @@ import anyio
 import pytest
 
 from treadle_servers import worker
-from treadle_servers.processes import Finished, capture, minimal_env, spawn
+from treadle_servers.processes import Finished, Pipe, capture, minimal_env, spawn
 
 
 async def run(script, seconds=60, **options):
@@ -116,6 +117,41 @@ async def test_a_pipe_keeps_what_comes_while_nobody_reads_and_tells_its_reader_w
         asyncio.get_running_loop().call_soon(process.stdout.close)
         with pytest.raises(anyio.ClosedResourceError):
             await process.stdout.receive()
+
+
+@pytest.mark.parametrize("use_uvloop", [False, True])
+def test_the_end_of_streaming_closes_no_file_that_another_thread_has_just_opened(use_uvloop, monkeypatch):
+    opened = []
+
+    class Interrupted(io.FileIO):
+        def close(self):
+            if not self.closed:
+                opened.append(os.open(os.devnull, os.O_RDONLY))  # It gets the lowest free number.
+            super().close()
+
+    async def stream():
+        source, sink = os.pipe()
+        with io.FileIO(source) as file, io.FileIO(sink, "w"):
+            async with Pipe(file).streaming(100):
+                pass
+            await anyio.sleep(0.01)
+
+    monkeypatch.setattr(os, "fdopen", lambda descriptor, *_, **__: Interrupted(descriptor))
+    anyio.run(stream, backend_options={"use_uvloop": use_uvloop})
+
+    (bystander,) = opened
+    os.close(bystander)  # Raises if it has been closed already.
+
+
+@pytest.mark.parametrize("use_uvloop", [False, True])
+def test_streaming_holds_up_a_writer_while_nobody_reads_and_loses_nothing(use_uvloop):
+    async def stream():
+        argv = ["head", "-c", "3000000", "/dev/zero"]
+        async with spawn(argv, env=minimal_env(), cwd="/") as process, process.stdout.streaming(1000) as output:
+            await anyio.sleep(0.2)
+            return process.returncode, len(await output.read())
+
+    assert anyio.run(stream, backend_options={"use_uvloop": use_uvloop}) == (None, 3_000_000)
 
 
 async def test_a_reader_is_cancelled_although_its_pipe_never_runs_dry():
