@@ -322,3 +322,28 @@ async def test_the_write_ahead_log_is_used_again_and_does_not_grow(tmp_path):
             await store.submit(partial(cursors.put, name="large", value=f"{number:03}" * 70_000), flush=number % 2 == 0)
 
         assert (tmp_path / "treadle.db-wal").stat().st_size < 16 * 2**20  # Without checkpoints it would be 40 MB.
+
+
+@pytest.mark.parametrize("then", ["nothing", "a write that changes nothing", "a refusal"])
+async def test_the_log_stays_bounded_although_no_flushed_write_adds_to_it(tmp_path, then):
+    """As when a webhook's deliveries count against its rate, and are then all repeats or all refused."""
+    with closing(Store(SQLite(tmp_path))) as store:
+        for number in range(600):
+            await store.submit(partial(cursors.put, name="large", value=f"{number:03}" * 25_000), flush=False)
+            if then == "a refusal":
+                with pytest.raises(NotFound):
+                    await store.write(task_row, "missing")
+            elif then != "nothing":
+                await store.write(cursors.forget, "missing")
+
+        assert (tmp_path / "treadle.db-wal").stat().st_size < 24 * 2**20  # Without checkpoints it would be 45 MB.
+
+
+async def test_brief_processes_beside_an_idle_one_keep_the_log_bounded(tmp_path):
+    with closing(SQLite(tmp_path)):
+        for number in range(40):
+            with closing(Store(SQLite(tmp_path))) as store:
+                await store.write(task_queue.release, "nobody", "crash")
+                await store.write(cursors.put, "large", f"{number:02}" * 500_000)
+
+        assert (tmp_path / "treadle.db-wal").stat().st_size < 24 * 2**20

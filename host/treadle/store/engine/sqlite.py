@@ -19,6 +19,8 @@ from treadle.store.engine.write_lock import WriteLock
 FILE = "treadle.db"
 SERIAL = "INTEGER PRIMARY KEY AUTOINCREMENT"
 FLUSHES_BETWEEN_CHECKPOINTS = 16  # at least. SQLite also waits for 1,000 pages.
+LOG_BYTES = 16 * 2**20  # A larger write-ahead log is cut back to this when it is used again.
+TRANSACTIONS_BETWEEN_LOG_CHECKS = 64
 PAGE_FACTS = ("page_size", "page_count", "freelist_count")
 REMEDIES = {
     "SQLITE_FULL": "Free some disk space, as with `treadle prune --days 7`; nothing that was accepted is lost.",
@@ -37,6 +39,7 @@ class SQLite:
         self._readers: list[sqlite3.Connection] = []
         self._flushing = self._may_checkpoint = True
         self._flushes = itertools.count()
+        self._until_log_check = 1  # transactions. A brief process makes few, so its first has the check.
         with self._explained:
             self._lock = WriteLock(folder)
             self._in_use = (folder / "schema.lock").open("a")
@@ -46,7 +49,7 @@ class SQLite:
             if self._writer.execute("PRAGMA journal_mode").fetchone()[0] != "wal":
                 with self._my_turn():
                     self._writer.execute("PRAGMA journal_mode = WAL")
-            for pragma in ("synchronous = FULL", "journal_size_limit = 16777216"):
+            for pragma in ("synchronous = FULL", f"journal_size_limit = {LOG_BYTES}"):
                 self._writer.execute(f"PRAGMA {pragma}")
             self._migrate()
             self._writer.execute("PRAGMA busy_timeout = 0")  # `_begin` may run on the event loop.
@@ -61,9 +64,14 @@ class SQLite:
                 with self._writer:
                     yield self._writer
             finally:
+                self._until_log_check -= 1
+                if not self._until_log_check:
+                    self._check_log()
                 self._lock.give_back()
 
     def take_turn(self) -> bool:
+        if self._until_log_check == 1:  # The check may flush, which the event loop must not wait for.
+            return False
         try:
             return self._begin(flush=False)
         except (sqlite3.DatabaseError, OSError):
@@ -92,6 +100,14 @@ class SQLite:
         if may_checkpoint != self._may_checkpoint:
             self._writer.execute(f"PRAGMA wal_autocheckpoint = {1000 * may_checkpoint}")
             self._may_checkpoint = may_checkpoint
+
+    def _check_log(self) -> None:
+        """SQLite checkpoints only after a commit that changed something, so `_set_mode` may miss every time."""
+        self._until_log_check = TRANSACTIONS_BETWEEN_LOG_CHECKS
+        with suppress(sqlite3.Error, OSError):  # The transaction is over, and its outcome stands.
+            size = Path(f"{self.path}-wal").stat().st_size
+            if size > LOG_BYTES and size < disk.free_bytes(self.path.parent):  # Pruning needs the last of the space.
+                self._writer.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
 
     def give_back_space(self) -> None:
         """Shrink the file if there is room to, and empty the write-ahead log. On a full disk either may fail."""
