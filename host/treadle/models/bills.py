@@ -15,7 +15,6 @@ TICKS_IN_A_NANO = 10  # xAI counts ten thousand million to the dollar
 MOST_USD = 10**6  # for one call, so that a wild figure stops the task and still fits the ledger
 WEB_SEARCH_FEE = nano(0.01)
 SEARCH_SOURCE_FEE = nano(0.025)  # xAI's, for each source that a live search used
-_COST_FIELDS = ("cost", "estimated_cost", "cost_details", "cost_in_usd_ticks")
 _NO_REGION = ("", "global", "not_available")
 _COUNTED_ITERATIONS = ("message", "fallback_message")  # The other kinds are left out of the totals.
 
@@ -42,8 +41,6 @@ def with_all_reasoning(usage: Usage, bill: Json) -> Usage:
 
 def _reported(bill: Json) -> int:
     """In nano-dollars, or 0."""
-    if bill.keys().isdisjoint(_COST_FIELDS):
-        return 0
     cost = bill.get("cost")
     charged = _usd(cost.get("total_cost") if isinstance(cost, dict) else cost or bill.get("estimated_cost"))
     # With the user's own key, OpenRouter charges only its fee, and the seller sends a bill of its own.

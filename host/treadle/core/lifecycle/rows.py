@@ -1,6 +1,7 @@
 """A task and an approval as the store keeps them, for lists and queues. Each field is a column of the same name.
 
 A row follows from the task's events (see `status.py`), so that nobody need read a journal to learn where a task is.
+A run keeps its row from one append to the next, so nothing that an append reads may change without an event.
 """
 
 from __future__ import annotations

@@ -70,7 +70,10 @@ class _Landed(NamedTuple):
 
 
 class StoredJournal:
-    """`core.ports.Journal`, in the store. Each method raises Fenced if another runner has taken the task."""
+    """`core.ports.Journal`, in the store. Each method raises Fenced if another runner has taken the task.
+
+    It sets `elapsed` on the very events that it is given, so give each only once.
+    """
 
     def __init__(
         self,
@@ -196,7 +199,7 @@ class StoredJournal:
         """The running time since the last event goes to the first of these."""
         elapsed = self.unrecorded_seconds
         for event in events:
-            object.__setattr__(event, "elapsed", elapsed)  # Frozen, but made for this append, so it needs no copy.
+            object.__setattr__(event, "elapsed", elapsed)  # It is frozen, but a copy is dear.
             elapsed = 0.0
 
     def _log_outage(self, error: Unavailable) -> None:
