@@ -73,7 +73,7 @@ def test_a_filter_on_a_missing_field_is_false():
         ({"when": "event = 'a'"}, "not valid Jinja"),
         ({"rate": 5}, '"20/hour"'),
         ({"agent": "nobody"}, "no working agent 'nobody'"),
-        ({"secret": "${UNSET}"}, "UNSET is not set"),
+        ({"secret": "${UNSET}"}, "UNSET is not set; set it for Treadle, and restart any daemon"),
         ({"scheme": "standard", "secret": "whsec_!"}, "base64"),
         ({"kind": "cron", "schedule": "61 * * * *"}, "bad minute"),
         ({"kind": "cron", "schedule": "0 0 31 2 *"}, "bad day-of-month"),

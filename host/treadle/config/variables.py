@@ -20,7 +20,7 @@ def expand(text: str, environ: Mapping[str, str]) -> str:
         if default is not None:
             return environ.get(name) or default
         if name not in environ:
-            raise TreadleError(f"the variable {name} is not set; set it for Treadle, or write ${{{name}:-default}}")
+            raise TreadleError(f"the variable {name} is not set; set it for Treadle, and restart any daemon")
         return environ[name]
 
     return VARIABLE.sub(value, text)

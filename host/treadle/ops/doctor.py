@@ -64,7 +64,7 @@ async def examine(
 def _config(config: Config, places: Places) -> Iterator[Check]:
     folder = places.config
     for problem in config.problems:
-        yield Check("config", "fail", problem, "Correct that. A running daemon reads the file again by itself.")
+        yield Check("config", "fail", problem, "Correct that. A running daemon reads a changed file by itself.")
     if not config.problems:
         counts = (
             f"agents: {len(config.agents)}, drop-ins: {len(config.servers.entries)}, triggers: {len(config.triggers)}"
