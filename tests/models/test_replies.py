@@ -199,11 +199,23 @@ async def test_many_streams_run_at_once_and_their_sockets_are_used_again(api, ch
 
 
 async def test_an_idle_provider_holds_no_socket(api, chat, monkeypatch):
-    assert await chat.goes_on()
     monkeypatch.setattr(connection, "KEEP_ALIVE_SECONDS", 0.01)
+    for _ in range(2):
+        assert await chat.goes_on()
+        await until(lambda: api.open_connections == 0)
+
+
+async def test_a_reply_that_outlasts_the_keep_alive_is_not_cut(api, chat, monkeypatch):
+    monkeypatch.setattr(connection, "KEEP_ALIVE_SECONDS", 0.2)
     assert await chat.goes_on()
-    await until(lambda: api.open_connections == 0)
-    assert await chat.goes_on()
+    api.will(say("Thinking about it", stall=True))
+    asking = asyncio.create_task(chat.ask())
+
+    await asyncio.wait([asking], timeout=1)
+
+    assert not asking.done() and api.open_connections == 1
+    asking.cancel()
+    await asyncio.wait([asking])
 
 
 async def test_cancelling_hangs_up_on_the_provider(api, chat):

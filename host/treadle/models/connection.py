@@ -51,6 +51,7 @@ class Connection:
         self._transport: Transport | None = None
         self._sent_headers: dict[str, str] = {}
         self._streams = 0
+        self._was_used = False  # since `_timer` was set
         self._timer: asyncio.TimerHandle | None = None
         self._closing: asyncio.Future[Any] | None = None
 
@@ -64,8 +65,6 @@ class Connection:
         """The response, unread. Raises the SDK's, httpx2's or aiohttp's errors, or TreadleError or NotSent."""
         await self._prepare()
         self._streams += 1
-        if self._timer:
-            self._timer.cancel()
         try:
             response = await self._send(route, body, stream)
             try:
@@ -76,8 +75,18 @@ class Connection:
                 await response.aclose()
         finally:
             self._streams -= 1
-            if not self._streams:  # This also ends a connection that a reload has replaced.
-                self._timer = asyncio.get_running_loop().call_later(KEEP_ALIVE_SECONDS, self._close)
+            self._was_used = True
+            if not self._timer:
+                self._close_if_idle()
+
+    def _close_if_idle(self) -> None:
+        """After a whole period with no use. This also ends a connection that a reload has replaced."""
+        if self._streams or self._was_used:
+            self._was_used = False
+            self._timer = asyncio.get_running_loop().call_later(KEEP_ALIVE_SECONDS, self._close_if_idle)
+        else:
+            self._timer = None
+            self._close()
 
     async def _prepare(self) -> None:
         self.warm()
@@ -121,6 +130,7 @@ class Connection:
     async def aclose(self) -> None:
         if self._timer:
             self._timer.cancel()
+            self._timer = None
         self._close()
         if self._closing:
             await self._closing
