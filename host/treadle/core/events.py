@@ -13,7 +13,7 @@ from treadle.core.lifecycle.unknown_writes import UnknownWrite
 from treadle.core.model import Effort, Failure, ModelInfo, Reply
 from treadle.core.policy import Policy, Verify
 from treadle.core.tools import InputNeeded
-from treadle.core.values import Image, Json, Result, TaskFile, ToolSpec, Usage, Value
+from treadle.core.values import Image, Json, Result, TaskFile, ToolSpec, Usage, Value, is_none
 
 FORMAT = 1
 
@@ -216,7 +216,7 @@ class ToolFinished(Happened):
     result: Result  # as the model sees it
     source: Source = "tool"
     clipped: Clipped | None = None
-    note: Note | None = Field(default=None, exclude_if=lambda note: note is None)
+    note: Note | None = Field(default=None, exclude_if=is_none)
 
 
 class Question(Value):

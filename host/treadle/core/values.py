@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import operator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
 Json = dict[str, Any]
 SCALAR_TYPES: dict[type, str] = {bool: "boolean", int: "integer", float: "number", str: "string"}  # as schemas say
+is_none = partial(operator.is_, None)  # for `exclude_if`, which every result asks, and a lambda would answer slowly
 
 
 class Value(BaseModel):
@@ -87,9 +90,9 @@ class Result(Value):
     images: tuple[Image, ...] = ()
     outcome_unknown: bool = False  # nobody can tell whether the call took effect
     # What a write or an edit changed in its file. The model is not shown it.
-    diff: str | None = Field(default=None, exclude_if=lambda diff: diff is None)
-    sandbox: SandboxReport | None = Field(default=None, exclude_if=lambda report: report is None)
-    delivered: TaskFile | None = Field(default=None, exclude_if=lambda file: file is None)
+    diff: str | None = Field(default=None, exclude_if=is_none)
+    sandbox: SandboxReport | None = Field(default=None, exclude_if=is_none)
+    delivered: TaskFile | None = Field(default=None, exclude_if=is_none)
 
 
 class Usage(Value):

@@ -25,9 +25,15 @@ class TaskCaps:
         self._config = config
         self._trigger_usd = last_trigger_usd
         self._agent_usd = {name: agent.budget.daily_usd for name, agent in config.now.agents.items()}
+        self._latest: tuple[Config, TaskCreated, list[Cap]] | None = None
 
     def __call__(self, task: TaskCreated) -> list[Cap]:
         config = self._config.now
+        if not (self._latest and self._latest[0] is config and self._latest[1] is task):
+            self._latest = config, task, self._caps(config, task)
+        return self._latest[2]
+
+    def _caps(self, config: Config, task: TaskCreated) -> list[Cap]:
         ceiling = config.settings.budget.daily_usd
         caps = [Cap(nano(ceiling))]
         for name in dict.fromkeys(task.lineage):

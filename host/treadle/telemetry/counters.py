@@ -42,7 +42,9 @@ class Counters:
         # A counter raises on a negative amount, and no figure from a provider may stop a run that way.
         self._cost_usd(agent, model).inc(max(usd(ended.charge.nano_usd), 0))
         for kind, tokens in vars(ended.charge.usage).items():
-            self._tokens(agent, model, kind).inc(max(tokens, 0))
+            series = self._tokens(agent, model, kind)  # It is shown even at zero.
+            if tokens > 0:
+                series.inc(tokens)
         self._model_call_seconds(model).observe(_seconds_between(called, ended))
 
     def count_tool_call(self, tool: str, started: ev.Event | None, finished: ev.ToolFinished) -> None:

@@ -19,6 +19,7 @@ from treadle.core.state import State
 CHECKPOINT_SECONDS = 60  # a closing call may run this far past the time budget
 COUNT_MARGIN = 1.02  # providers say that their counts may be slightly off
 COUNT_MARGIN_TOKENS = 16
+OUT_OF_TIME = Failure(kind="transient", message="the task's time ran out", billed=True)
 
 
 @dataclass(frozen=True, slots=True)
@@ -131,7 +132,7 @@ async def _attempt(
     request = call.request
     if called.max_tokens != request.max_tokens:
         request = replace(request, max_tokens=called.max_tokens)
-    outcome: Reply | Failure = Failure(kind="transient", message="the task's time ran out", billed=True)
+    outcome: Reply | Failure = OUT_OF_TIME
     with anyio.move_on_after(max(seconds_left, 1) + (CHECKPOINT_SECONDS if called.purpose == "checkpoint" else 0)):
         spoken = called.purpose == "step"
         outcome = await model.reply(request, lambda text: world.show("text", text) if spoken else None)

@@ -103,7 +103,7 @@ class StoredJournal:
     @property
     def unrecorded_seconds(self) -> float:
         """The running time since the last event."""
-        return round(clock.monotonic() - self._last_event_at, 6)
+        return round((clock.monotonic() - self._last_event_at) * 10**6) / 10**6  # Rounding to places is slower.
 
     async def record(self, event: ev.Event) -> None:
         """Append something that has happened."""
