@@ -41,7 +41,7 @@ class Workload(NamedTuple):
 WORKLOADS = {
     "short": Workload(1, 30, rounds=61),
     "short, writing": Workload(1, 30, rounds=21, writes=True),
-    "long": Workload(1, 300, rounds=21),
+    "long": Workload(1, 300, rounds=61),
     "wide": Workload(200, 10, rounds=7),
     "wide, at once": Workload(200, 10, rounds=3, clients=16),  # One client keeps only some 35 tasks under way.
 }
