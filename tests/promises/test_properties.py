@@ -127,3 +127,10 @@ async def test_any_prefix_of_a_journal_gives_a_request_that_is_accepted_and_with
             world.events(task, "model_called"), world.events(task, "model_replied", "model_failed"), strict=True
         )
     )
+
+
+def test_a_price_with_no_tier_for_the_prompt_is_never_taken_for_free():
+    only_long = Price(tiers=(Rates(input=1, output=1, cache_read=1, cache_write=1, above=1000),))
+
+    with pytest.raises(ValueError):
+        only_long.worst(10, 10)

@@ -65,13 +65,13 @@ class Price(Value):
 
     def worst(self, prompt_tokens: int, output_tokens: int) -> int:
         """The most that a call of at most this size can cost, however its prompt is split among the kinds."""
-        margin = self.margin
-        output_tokens += margin.output_tokens
-        dearest = 0
-        for r in self._reachable(prompt_tokens):
-            dearest = max(dearest, prompt_tokens * max(r.input, r.cache_read, r.cache_write) + output_tokens * r.output)
-        at_least = _per_million((prompt_tokens + output_tokens) * margin.least_rate)
-        return max(math.ceil((self.request + _per_million(dearest)) * margin.factor), at_least)
+        output_tokens += self.margin.output_tokens
+        at_the_rates = self.request + max(
+            _per_million(prompt_tokens * max(r.input, r.cache_read, r.cache_write) + output_tokens * r.output)
+            for r in self._reachable(prompt_tokens)
+        )
+        at_least = _per_million((prompt_tokens + output_tokens) * self.margin.least_rate)
+        return max(math.ceil(at_the_rates * self.margin.factor), at_least)
 
     def times(self, factor: float) -> Price:
         """Every rate multiplied, as for a dearer tier or region."""
