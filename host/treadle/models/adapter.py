@@ -43,13 +43,16 @@ class Draft(Protocol):
     whole: bool  # the provider has said why it stopped
     ended: bool  # and will say no more
 
+    @property
+    def bill(self) -> Json:
+        """The provider's own usage object, with what `how_served` finds."""
+        ...
+
     def add(self, event: Json) -> str | None:
         """The text to show, often empty. None for an event that shows no progress."""
         ...
 
-    def reply(self, request: Request, api: str) -> Reply:
-        """With its `bill`: the provider's own usage object, and what `how_served` finds."""
-        ...
+    def reply(self, request: Request) -> Reply: ...
 
 
 def how_served(message: Json) -> Json:
@@ -148,7 +151,7 @@ class Adapter(ABC):
         if not draft.whole:
             return self._lost("ended its stream before the reply was complete")
         try:
-            return draft.reply(request, self.api)
+            return draft.reply(request).model_copy(update={"api": self.api, "bill": draft.bill})
         except ODD_SHAPES as error:
             return self._lost(f"sent a reply that cannot be read: {error!r}")
 

@@ -87,12 +87,12 @@ class AnthropicDraft:
         for field, kind in _USAGE_FIELDS.items():  # running totals, which a later event may leave out
             self._tokens[kind] = max(self._tokens.get(kind, 0), token_count(usage.get(field)))
 
-    def reply(self, request: Request, api: str) -> Reply:
+    def reply(self, request: Request) -> Reply:
         ending, detail = self._ending()
         reported = Usage(**self._tokens)
         usage = reported if self._output_counted and reported.prompt else None
         if ending == "invalid":
-            return Reply(ending=ending, detail=detail, usage=usage, bill=self.bill, api=api)
+            return Reply(ending=ending, detail=detail, usage=usage)
 
         blocks = [_joined(block, fields) for block, fields in self._blocks.values()]
         written = [(b.get("id"), b.get("name"), _arguments(b)) for b in blocks if b["type"] == "tool_use"]
@@ -105,8 +105,6 @@ class AnthropicDraft:
             detail=clean_text(detail),
             native={"role": "assistant", "content": content} if content else None,
             usage=usage,
-            bill=self.bill,
-            api=api,
         )
 
     def _ending(self) -> tuple[Ending, str]:

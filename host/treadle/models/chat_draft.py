@@ -112,27 +112,18 @@ class ChatDraft:
             self._calls.append(call)
         call.add(piece, function)
 
-    def reply(self, request: Request, api: str) -> Reply:
+    def reply(self, request: Request) -> Reply:
         texts = {name: clean_text("".join(pieces)) for name, pieces in self._texts.items()}
         text = texts.pop("content", "")
         ending, detail = self._ending(texts.pop("refusal", ""))
         usage = _usage(self._usage)
         if ending == "invalid":
-            return Reply(ending=ending, detail=detail, usage=usage, bill=self.bill, api=api)
+            return Reply(ending=ending, detail=detail, usage=usage)
         written = [(call.id, call.name, "".join(call.arguments)) for call in self._calls]
         calls = calls_from(written, request.used_ids, _LEGAL_ID, cut_off=ending != "end")
         native = self._native(text, calls, reasoning=texts)
         text = text if text.strip() else ""
-        return Reply(
-            text=text,
-            calls=calls,
-            ending=ending,
-            detail=clean_text(detail),
-            native=native,
-            usage=usage,
-            bill=self.bill,
-            api=api,
-        )
+        return Reply(text=text, calls=calls, ending=ending, detail=clean_text(detail), native=native, usage=usage)
 
     def _ending(self, refusal: str) -> tuple[Ending, str]:
         """How the reply ended, and what there is to add."""

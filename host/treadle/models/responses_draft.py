@@ -37,7 +37,7 @@ class ResponsesDraft:
                 return ""
         return "" if kind.endswith((".delta", "output_item.added")) else None
 
-    def reply(self, request: Request, api: str) -> Reply:
+    def reply(self, request: Request) -> Reply:
         # The last event lists the items again. Some servers leave that list empty, and some send only it.
         items = [clean(item) for item in max(self._finished_items, self._response.get("output") or [], key=len)]
         ending, detail = self._ending(_said(items, "refusal"))
@@ -45,16 +45,7 @@ class ResponsesDraft:
         calls = calls_from(written, request.used_ids, _LEGAL_ID, cut_off=ending != "end")
         text = _said(items, "text")
         native = {"output": _sendable(items, calls)} if text or calls else None
-        return Reply(
-            text=text,
-            calls=calls,
-            ending=ending,
-            detail=detail,
-            native=native,
-            usage=_usage(self.bill),
-            bill=self.bill,
-            api=api,
-        )
+        return Reply(text=text, calls=calls, ending=ending, detail=detail, native=native, usage=_usage(self.bill))
 
     def _ending(self, refusal: str) -> tuple[Ending, str]:
         """How the reply ended, and what there is to add."""

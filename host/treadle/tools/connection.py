@@ -194,10 +194,8 @@ class Connection:
 
         token = exchange.set(current)
         try:
-            with anyio.move_on_after(self.entry.call_timeout_seconds) as limit:  # `fail_after` costs twice as much.
+            with anyio.fail_after(self.entry.call_timeout_seconds):
                 raw = await call_with_answers(send, answer, self.health.redact)
-            if limit.cancelled_caught:
-                raise TimeoutError
             if not isinstance(raw, dict):
                 return raw
             result = await self._result_of(raw)

@@ -113,7 +113,7 @@ def _ending(entry: ServerEntry, status: int | None) -> str:
 
 
 def _as_message(parsed: Any) -> JSONRPCMessage:
-    """Most are answers, and to try each of the other kinds on them first would take twice as long."""
+    """Most are answers, which need not be tried against each of the other kinds."""
     if isinstance(parsed, dict) and parsed.keys() == {"jsonrpc", "id", "result"}:
         return JSONRPCResponse.model_validate(parsed)
     return jsonrpc_message_adapter.validate_python(parsed, by_name=False)
