@@ -3,6 +3,7 @@
 import asyncio
 import json
 import secrets
+import threading
 import time
 from contextlib import closing
 from functools import partial
@@ -259,6 +260,64 @@ async def test_an_operation_that_fails_leaves_nothing_and_spares_its_neighbours(
 
     assert isinstance(error, Exception) and not isinstance(error, Unavailable)
     assert [await store.read(cursors.get, name) for name in ("before", "failing", "after")] == [1, None, 1]
+
+
+@pytest.mark.parametrize("neighbours", [(), ("next", "last")])
+@pytest.mark.parametrize("fault", [None, Conflict, ZeroDivisionError])
+async def test_a_brief_write_is_all_or_nothing_and_spares_those_that_join_it(store, fault, neighbours):
+    def brief(tx):
+        cursors.put(tx, "brief", (cursors.get(tx, "brief") or 0) + 1)
+        if fault:
+            raise fault("no")
+        return "stored"
+
+    first = store.submit(brief, flush=True, may_refuse=False, is_brief=True)
+    others = [store.write(cursors.put, name, 1) for name in neighbours]
+    outcome, *_ = await asyncio.gather(first, *others, return_exceptions=True)
+
+    assert isinstance(outcome, fault) if fault else outcome == "stored"
+    assert await store.read(cursors.get, "brief") == (None if fault else 1)
+    assert [await store.read(cursors.get, name) for name in neighbours] == [1] * len(neighbours)
+
+
+async def test_a_brief_write_lands_once_although_one_that_joins_it_fails(store):
+    def count(tx):
+        cursors.put(tx, "count", (cursors.get(tx, "count") or 0) + 1)
+
+    writes = [store.submit(count, flush=True, is_brief=True), store.write(lambda tx: 1 / 0)]
+    _, error = await asyncio.gather(*writes, return_exceptions=True)
+
+    assert isinstance(error, ZeroDivisionError)
+    assert await store.read(cursors.get, "count") == 1
+
+
+async def test_a_brief_write_is_flushed_off_the_event_loop_before_it_is_answered(tmp_path):
+    statements = []
+
+    def brief(tx):
+        tx.connection.set_trace_callback(lambda sql: statements.append((sql.split()[0], threading.get_ident())))
+        cursors.put(tx, "brief", 1)
+        return tx.one("PRAGMA synchronous")[0]
+
+    with closing(Store(SQLite(tmp_path))) as store:
+        await store.submit(partial(cursors.put, name="unflushed", value=1), flush=False)
+        synchronous = await store.submit(brief, flush=True, is_brief=True)
+        thread_of = dict(statements)
+
+    assert synchronous == 2  # FULL
+    assert thread_of["INSERT"] == threading.get_ident() != thread_of["COMMIT"]
+
+
+async def test_a_brief_write_that_fills_the_disk_gives_its_turn_back(tmp_path):
+    """SQLite has then ended the transaction by itself."""
+    with closing(Store(SQLite(tmp_path))) as store:
+        await store.write(Tx.all, "PRAGMA max_page_count = 1")  # It takes the pages in use as the limit.
+
+        with pytest.raises(Unavailable, match="Free some disk space"):
+            await store.submit(partial(cursors.put, name="large", value="x" * 10**6), flush=True, is_brief=True)
+        await store.write(cursors.put, "small", 1)
+
+        assert [await store.read(cursors.get, name) for name in ("large", "small")] == [None, 1]
 
 
 async def test_a_write_made_just_before_closing_lands(tmp_path):

@@ -58,12 +58,18 @@ class Records(logging.Handler):
 @contextmanager
 def _polite_suspension() -> Iterator[None]:
     """Ctrl-Z waits for the write in hand, since a stopped process would keep the write lock from all others."""
+    is_suspending = False
 
     def suspend(*_: object) -> None:
+        nonlocal is_suspending
+        if is_suspending:  # A second Ctrl-Z would wait for the lock that the first holds.
+            return
+        is_suspending = True
         with between_turns:
             signal.signal(signal.SIGTSTP, signal.SIG_DFL)
             signal.raise_signal(signal.SIGTSTP)  # It returns when the process is continued.
             signal.signal(signal.SIGTSTP, suspend)
+        is_suspending = False
 
     if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGTSTP) != signal.SIG_DFL:
         yield

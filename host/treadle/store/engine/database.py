@@ -1,4 +1,4 @@
-"""Transactions off the event loop: one writer thread that commits in groups, and a few readers."""
+"""Transactions that never make the event loop wait: one writer thread that commits in groups, and a few readers."""
 
 from __future__ import annotations
 
@@ -50,8 +50,8 @@ class Engine(Protocol):
 class Local(Protocol):
     """An engine whose reads and unflushed writes wait for no disk or network."""
 
-    def take_turn(self) -> bool:
-        """Become the one writer, if that needs no waiting. The next `writing`, with no flush, gives the turn back."""
+    def take_turn(self, flush: bool) -> Connection | None:
+        """Begin a transaction, if that needs no waiting. The next `writing`, on any thread, goes on with it."""
         ...
 
 
@@ -82,12 +82,13 @@ class Tx:
         return [row_type(**record) for record in self.all(sql, *parameters)]
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class _Write:
     operation: Callable[[Tx], Any]
     flush: bool
     done: asyncio.Future[Any]
     may_refuse: bool
+    has_run: bool = False  # in the transaction that is open
     value: Any = None
     error: Exception | None = None
     changed: dict[str, Change] = field(default_factory=dict)
@@ -98,7 +99,7 @@ class Store:
 
     def __init__(self, engine: Engine, notices: Notices = lambda task: ()) -> None:
         self.engine, self._notices = engine, notices
-        self._take_turn = engine.take_turn if isinstance(engine, Local) else lambda: False
+        self._take_turn = engine.take_turn if isinstance(engine, Local) else lambda flush: None
         self._is_local = isinstance(engine, Local)
         self._unannounced = 0
         self.clock_steps = clock.Steps()
@@ -115,17 +116,23 @@ class Store:
         """Run `op` all or nothing, and durably. Writes land in the order given, even if the caller is cancelled."""
         return self.submit(lambda tx: op(tx, *args, **kwargs), flush=True)
 
-    def submit(self, operation: Callable[[Tx], T], flush: bool, may_refuse: bool = True) -> asyncio.Future[T]:
+    def submit(
+        self, operation: Callable[[Tx], T], flush: bool, may_refuse: bool = True, is_brief: bool = False
+    ) -> asyncio.Future[T]:
         """Like `write`. Without `flush` it survives a killed process, but perhaps not a power cut.
 
         Without `may_refuse` it needs no savepoint, and if it raises after all, each write of its group is tried alone.
+        With `is_brief` its statements may run on the event loop, where they cost less. A flush never does.
         """
         write = _Write(operation, flush, self._loop.create_future(), may_refuse)
         self._unannounced += 1
-        # With no flush and nobody to wait for, the write costs less than waking the writer would.
-        if not flush and self._unannounced == 1 and self._take_turn():
+        is_alone = self._unannounced == 1
+        if is_alone and not flush and self._take_turn(flush):  # It costs less than waking the writer would.
             self._commit([write])
             self._announce([write])
+        elif is_alone and flush and is_brief and (connection := self._take_turn(flush)):
+            self._run_ahead(connection, write)
+            self._writes.put(write)  # At once, since every other writer waits until it has committed.
         else:  # Woken at once, the writer would only wait for the interpreter until this turn of the loop is over.
             self._unsent.append(write)
             self._loop.call_soon(self._wake_writer)
@@ -182,19 +189,34 @@ class Store:
             seen = self._writes.qsize()
             time.sleep(GATHER_SECONDS)
 
+    def _run_ahead(self, connection: Connection, write: _Write) -> None:
+        """Leave the writer only the commit, or else the rollback."""
+        write.has_run = True
+        try:
+            self._run(connection, write, apart=False)
+        except Exception as error:
+            write.error = error
+
+    def _run(self, connection: Connection, write: _Write, apart: bool) -> None:
+        tx = Tx(connection, self._notices, self.clock_steps)
+        write.error, write.changed = None, tx.changed
+        if apart:
+            _run_apart(tx, write)
+        else:
+            write.value = write.operation(tx)
+
     def _commit(self, group: list[_Write]) -> None:
         try:
             with self.engine.writing(any(write.flush for write in group)) as connection:
                 for write in group:
-                    tx = Tx(connection, self._notices, self.clock_steps)
-                    write.error, write.changed = None, tx.changed
-                    if write.may_refuse and len(group) > 1:
-                        _run_apart(tx, write)
-                    else:
-                        write.value = write.operation(tx)
+                    if not write.has_run:
+                        self._run(connection, write, apart=write.may_refuse and len(group) > 1)
+                    elif write.error:
+                        raise write.error
         except Exception as error:
             if len(group) > 1 and type(error) is not Unavailable:
                 for write in group:  # A fault in one operation must not fail its neighbours.
+                    write.has_run = False
                     self._commit([write])
             else:
                 self._fail(group, error)

@@ -37,6 +37,7 @@ class SQLite:
         self._explained = _Explained(self.path)
         self._local = threading.local()
         self._readers: list[sqlite3.Connection] = []
+        self._has_begun = False  # SQLite's own flag will not do: it rolls back by itself when the disk is full.
         self._flushing = self._may_checkpoint = True
         self._flushes = itertools.count()
         self._until_log_check = 1  # transactions. A brief process makes few, so its first has the check.
@@ -58,24 +59,25 @@ class SQLite:
     @contextmanager
     def writing(self, flush: bool) -> Iterator[Connection]:
         with self._explained:
-            if not self._writer.in_transaction:  # Else `take_turn` has begun it.
+            if not self._has_begun:  # Else `take_turn` has.
                 self._lock.wait_until(lambda: self._begin(flush))
             try:
                 with self._writer:
                     yield self._writer
             finally:
+                self._has_begun = False
                 self._until_log_check -= 1
                 if not self._until_log_check:
                     self._check_log()
                 self._lock.give_back()
 
-    def take_turn(self) -> bool:
-        if self._until_log_check == 1:  # The check may flush, which the event loop must not wait for.
-            return False
+    def take_turn(self, flush: bool) -> Connection | None:
+        if not flush and self._until_log_check == 1:  # The check may flush, which the event loop must not wait for.
+            return None
         try:
-            return self._begin(flush=False)
+            return self._writer if self._begin(flush) else None
         except (sqlite3.DatabaseError, OSError):
-            return False  # `writing` will meet it again, and explain it.
+            return None  # `writing` will meet it again, and explain it.
 
     def _begin(self, flush: bool) -> bool:
         """Take the lock and begin a transaction. False if either needs a wait."""
@@ -89,6 +91,7 @@ class SQLite:
             if getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY"):
                 return False
             raise
+        self._has_begun = True
         return True
 
     def _set_mode(self, flush: bool) -> None:

@@ -16,8 +16,8 @@ PATIENCE_SECONDS = 10.0
 LATER_PATIENCE_SECONDS = 1.0  # once a wait has been in vain, so that writes do not queue up behind each other's waits
 LONGEST_PAUSE_SECONDS = 0.005
 
-# Held with the lock, so that Ctrl-Z can wait for a moment between two turns.
-between_turns = threading.RLock()
+# Held with the lock, so that Ctrl-Z can wait for a moment between two turns. A turn may end on another thread.
+between_turns = threading.Lock()
 
 
 class WriteLock:

@@ -60,6 +60,11 @@ class _Append:
     flush: bool = True
     shortfall: Callable[[Tx], Shortfall | None] | None = None
 
+    @property
+    def is_intent(self) -> bool:
+        """Storing one takes a few statements, whereas a stop may reach through a whole family."""
+        return len(self.events) == 1 and self.events[0].type in ("model_called", "tool_started")
+
 
 class _Landed(NamedTuple):
     """What the transaction of an append found and did."""
@@ -159,7 +164,10 @@ class StoredJournal:
         async with self._one_at_a_time:
             asked_at = clock.monotonic_with_sleep()
             self._stamp(wanted.events)
-            attempt = partial(self._store.submit, partial(self._transaction, wanted), wanted.flush, may_refuse=False)
+            transaction = partial(self._transaction, wanted)
+            attempt = partial(
+                self._store.submit, transaction, wanted.flush, may_refuse=False, is_brief=wanted.is_intent
+            )
             answer = await retry_while_unavailable(attempt, self.patience_seconds, self._log_outage)
             if answer is None:
                 raise Fenced(self._claim.task_id)
