@@ -56,6 +56,7 @@ from treadle.store.queue import task_queue
 from treadle.store.queue.owners import Owner
 
 PAGE_EVENTS = 500
+FOLLOW_PAUSE_SECONDS = 0.05  # at least, between a follower's reads, so that one serves a whole burst of news
 FOLLOW_POLL_SECONDS = 0.5  # for a task that another process runs
 MAX_EMBEDDED_BYTES = 2**20
 
@@ -263,8 +264,8 @@ class Tasks:
     async def _await_news(self, news: asyncio.Event, task: TaskRow) -> None:
         """Another process sends us none, so we stop waiting after a while, and see whether it is still alive."""
         with anyio.move_on_after(FOLLOW_POLL_SECONDS) as quiet:
+            await anyio.sleep(FOLLOW_PAUSE_SECONDS)
             await news.wait()
-            await anyio.sleep(0.02)  # One read then serves a burst of deltas.
         if quiet.cancelled_caught and task.owner != self._owner.id:
             await self._owner.reap(self._store)
 
