@@ -5,6 +5,7 @@ Where this leans on how the SDK works inside, tests/tools/test_sdk_assumptions.p
 
 from __future__ import annotations
 
+import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -194,7 +195,7 @@ class Connection:
 
         token = exchange.set(current)
         try:
-            with anyio.fail_after(self.entry.call_timeout_seconds):
+            async with asyncio.timeout(self.entry.call_timeout_seconds):
                 raw = await call_with_answers(send, answer, self.health.redact)
             if not isinstance(raw, dict):
                 return raw

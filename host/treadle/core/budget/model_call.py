@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
+import asyncio
 from dataclasses import dataclass, replace
-
-import anyio
 
 from treadle.core import clock
 from treadle.core import events as ev
@@ -132,10 +131,13 @@ async def _attempt(
     request = call.request
     if called.max_tokens != request.max_tokens:
         request = replace(request, max_tokens=called.max_tokens)
-    outcome: Reply | Failure = OUT_OF_TIME
-    with anyio.move_on_after(max(seconds_left, 1) + (CHECKPOINT_SECONDS if called.purpose == "checkpoint" else 0)):
-        spoken = called.purpose == "step"
-        outcome = await model.reply(request, lambda text: world.show("text", text) if spoken else None)
+    seconds = max(seconds_left, 1) + (CHECKPOINT_SECONDS if called.purpose == "checkpoint" else 0)
+    spoken = called.purpose == "step"
+    try:
+        async with asyncio.timeout(seconds):
+            outcome = await model.reply(request, lambda text: world.show("text", text) if spoken else None)
+    except TimeoutError:
+        outcome = OUT_OF_TIME
     if isinstance(outcome, Failure):
         return ev.ModelFailed(failure=outcome, charge=ev.at_reservation(called) if outcome.billed else ev.Charge())
     return ev.ModelReplied(reply=outcome, charge=_charge(call, called, outcome))
