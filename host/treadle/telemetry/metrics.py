@@ -1,19 +1,15 @@
-"""Prometheus metrics. The client library is loaded by the first count or scrape, so an idle daemon goes without."""
+"""Prometheus metrics. The client library is loaded by the first scrape, so a daemon that has none goes without."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cached_property
-from typing import TYPE_CHECKING
 
 from treadle.core import events as ev
 from treadle.core.state import State
 from treadle.service.reports import Reports
 from treadle.store import outbox
 from treadle.store.engine.database import Store
-
-if TYPE_CHECKING:
-    from treadle.telemetry.counters import Counters
+from treadle.telemetry.counters import Counters
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -21,6 +17,7 @@ CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 class Metrics:
     def __init__(self, store: Store, reports: Reports, healthy: Callable[[], bool]) -> None:
         self._store, self._reports, self._healthy = store, reports, healthy
+        self._counters = Counters()
         self._in_flight: dict[str, ev.ModelCalled | ev.ToolStarted] = {}  # by task: it has one or the other
         store.listeners.append(self._on_change)
 
@@ -44,18 +41,13 @@ class Metrics:
         """The answer to a scrape."""
         from prometheus_client import generate_latest
 
+        from treadle.telemetry.exposition import Exposition
         from treadle.telemetry.gauges import gauges
 
         status, spend = await self._reports.status(), await self._reports.spend(days=1)
         pending = sum(owed.notices for owed in await self._store.read(outbox.targets))
         healthy = self._healthy() and not await self._reports.store_problem()
-        return generate_latest(self._counters.registry) + generate_latest(gauges(status, spend, pending, healthy))
-
-    @cached_property
-    def _counters(self) -> Counters:
-        from treadle.telemetry.counters import Counters
-
-        return Counters()
+        return generate_latest(Exposition(self._counters)) + generate_latest(gauges(status, spend, pending, healthy))
 
     def _model_call_ended(self, task: ev.TaskCreated, ended: ev.ModelReplied | ev.ModelFailed) -> None:
         if isinstance(called := self._in_flight.pop(task.id, None), ev.ModelCalled):
