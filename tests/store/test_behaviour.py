@@ -398,6 +398,27 @@ async def test_the_log_stays_bounded_although_no_flushed_write_adds_to_it(tmp_pa
         assert (tmp_path / "treadle.db-wal").stat().st_size < 24 * 2**20  # Without checkpoints it would be 45 MB.
 
 
+async def test_the_log_is_never_begun_again_on_the_event_loop(tmp_path):
+    """SQLite flushes the log's new header then, even in a commit that is not flushed."""
+
+    def header():
+        with (tmp_path / "treadle.db-wal").open("rb") as log:
+            return log.read(32)
+
+    on_the_loop, headers = 0, set()
+    with closing(Store(SQLite(tmp_path))) as store:
+        for number in range(600):
+            before = header()
+            write = store.submit(partial(cursors.put, name="n", value=f"{number:03}" * 10_000), flush=number % 3 == 0)
+            if write.done():
+                on_the_loop += 1
+                assert header() == before
+            headers.add(before)
+            await write
+
+    assert on_the_loop > 300 and len(headers) > 2
+
+
 async def test_brief_processes_beside_an_idle_one_keep_the_log_bounded(tmp_path):
     with closing(SQLite(tmp_path)):
         for number in range(40):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import fcntl
-import itertools
 import os
 import sqlite3
 import threading
@@ -18,9 +17,8 @@ from treadle.store.engine.write_lock import WriteLock
 
 FILE = "treadle.db"
 SERIAL = "INTEGER PRIMARY KEY AUTOINCREMENT"
-FLUSHES_BETWEEN_CHECKPOINTS = 16  # at least. SQLite also waits for 1,000 pages.
-LOG_BYTES = 16 * 2**20  # A larger write-ahead log is cut back to this when it is used again.
-TRANSACTIONS_BETWEEN_LOG_CHECKS = 64
+LOG_BYTES = 4 * 2**20  # A larger write-ahead log is checkpointed, and cut back to this when it is begun again.
+TRANSACTIONS_BETWEEN_LOG_CHECKS = 32
 PAGE_FACTS = ("page_size", "page_count", "freelist_count")
 REMEDIES = {
     "SQLITE_FULL": "Free some disk space, as with `treadle prune --days 7`; nothing that was accepted is lost.",
@@ -38,8 +36,7 @@ class SQLite:
         self._local = threading.local()
         self._readers: list[sqlite3.Connection] = []
         self._has_begun = False  # SQLite's own flag will not do: it rolls back by itself when the disk is full.
-        self._flushing = self._may_checkpoint = True
-        self._flushes = itertools.count()
+        self._flushing = True
         self._until_log_check = 1  # transactions. A brief process makes few, so its first has the check.
         with self._explained:
             self._lock = WriteLock(folder)
@@ -50,7 +47,7 @@ class SQLite:
             if self._writer.execute("PRAGMA journal_mode").fetchone()[0] != "wal":
                 with self._my_turn():
                     self._writer.execute("PRAGMA journal_mode = WAL")
-            for pragma in ("synchronous = FULL", f"journal_size_limit = {LOG_BYTES}"):
+            for pragma in ("synchronous = FULL", "wal_autocheckpoint = 0", f"journal_size_limit = {LOG_BYTES}"):
                 self._writer.execute(f"PRAGMA {pragma}")
             self._migrate()
             self._writer.execute("PRAGMA busy_timeout = 0")  # `_begin` may run on the event loop.
@@ -84,7 +81,9 @@ class SQLite:
         if not self._lock.try_take():
             return False
         try:
-            self._set_mode(flush)
+            if flush != self._flushing:
+                self._writer.execute(f"PRAGMA synchronous = {'FULL' if flush else 'NORMAL'}")
+                self._flushing = flush
             self._writer.execute("BEGIN IMMEDIATE")
         except sqlite3.Error as error:
             self._lock.give_back()
@@ -94,23 +93,15 @@ class SQLite:
         self._has_begun = True
         return True
 
-    def _set_mode(self, flush: bool) -> None:
-        """A checkpoint flushes, so only a flushed commit may make one. Not all may, as switching costs CPU."""
-        may_checkpoint = flush and next(self._flushes) % FLUSHES_BETWEEN_CHECKPOINTS == 0
-        if flush != self._flushing:
-            self._writer.execute(f"PRAGMA synchronous = {'FULL' if flush else 'NORMAL'}")
-            self._flushing = flush
-        if may_checkpoint != self._may_checkpoint:
-            self._writer.execute(f"PRAGMA wal_autocheckpoint = {1000 * may_checkpoint}")
-            self._may_checkpoint = may_checkpoint
-
     def _check_log(self) -> None:
-        """SQLite checkpoints only after a commit that changed something, so `_set_mode` may miss every time."""
+        """In place of SQLite's own checkpoints, which could flush in a commit that runs on the event loop."""
         self._until_log_check = TRANSACTIONS_BETWEEN_LOG_CHECKS
         with suppress(sqlite3.Error, OSError):  # The transaction is over, and its outcome stands.
             size = Path(f"{self.path}-wal").stat().st_size
             if size > LOG_BYTES and size < disk.free_bytes(self.path.parent):  # Pruning needs the last of the space.
                 self._writer.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+                # The next write begins the log again, which flushes too. So make one here that changes nothing.
+                self._writer.execute("PRAGMA user_version = 0")
 
     def give_back_space(self) -> None:
         """Shrink the file if there is room to, and empty the write-ahead log. On a full disk either may fail."""
