@@ -173,6 +173,10 @@ class _StoreWithoutThreads(Store):
     def _wake_writer(self):
         self._loop.call_later(COMMIT_SECONDS, self._write_group)
 
+    def _hand_to_writer(self, write):
+        self._commit([write])  # Now, since another process would wait for the lock on this same thread.
+        self._loop.call_later(COMMIT_SECONDS, self._announce, [write])
+
     def _write_group(self):
         if group := list(self._unsent):
             self._unsent.clear()
@@ -201,8 +205,8 @@ class _Disk(SQLite):
             self._process.before_commit()
         self._process.after_commit(statuses)
 
-    def take_turn(self):
-        return self._process.alive and super().take_turn()
+    def take_turn(self, flush):
+        return self._process.alive and super().take_turn(flush)
 
     def reading(self):
         self._process.need_life()

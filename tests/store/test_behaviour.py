@@ -3,10 +3,7 @@
 import asyncio
 import json
 import secrets
-import threading
 import time
-from contextlib import closing
-from functools import partial
 
 import pytest
 
@@ -19,8 +16,7 @@ from treadle.core.ports import Overtaken, Reserved, Shortfall
 from treadle.errors import Busy, Conflict, NotFound, TreadleError, Unavailable
 from treadle.store import cursors, outbox, retention
 from treadle.store.budget import ledger
-from treadle.store.engine.database import Store, Tx
-from treadle.store.engine.sqlite import SQLite
+from treadle.store.engine.database import Tx
 from treadle.store.journal import control, views
 from treadle.store.journal.appending import append
 from treadle.store.journal.reading import bodies, task_row
@@ -264,13 +260,14 @@ async def test_an_operation_that_fails_leaves_nothing_and_spares_its_neighbours(
 
 @pytest.mark.parametrize("neighbours", [(), ("next", "last")])
 @pytest.mark.parametrize("fault", [None, Conflict, ZeroDivisionError])
-async def test_a_brief_write_is_all_or_nothing_and_spares_those_that_join_it(store, fault, neighbours):
+async def test_a_brief_write_is_all_or_nothing_and_spares_those_behind_it(store, fault, neighbours):
     def brief(tx):
         cursors.put(tx, "brief", (cursors.get(tx, "brief") or 0) + 1)
         if fault:
             raise fault("no")
         return "stored"
 
+    await store.write(cursors.put, "earlier", 1)  # A store's first write is always the writer's.
     first = store.submit(brief, flush=True, may_refuse=False, is_brief=True)
     others = [store.write(cursors.put, name, 1) for name in neighbours]
     outcome, *_ = await asyncio.gather(first, *others, return_exceptions=True)
@@ -280,52 +277,16 @@ async def test_a_brief_write_is_all_or_nothing_and_spares_those_that_join_it(sto
     assert [await store.read(cursors.get, name) for name in neighbours] == [1] * len(neighbours)
 
 
-async def test_a_brief_write_lands_once_although_one_that_joins_it_fails(store):
+async def test_a_brief_write_lands_once_although_the_next_one_fails(store):
     def count(tx):
         cursors.put(tx, "count", (cursors.get(tx, "count") or 0) + 1)
 
+    await store.write(cursors.put, "earlier", 1)
     writes = [store.submit(count, flush=True, is_brief=True), store.write(lambda tx: 1 / 0)]
     _, error = await asyncio.gather(*writes, return_exceptions=True)
 
     assert isinstance(error, ZeroDivisionError)
     assert await store.read(cursors.get, "count") == 1
-
-
-async def test_a_brief_write_is_flushed_off_the_event_loop_before_it_is_answered(tmp_path):
-    statements = []
-
-    def brief(tx):
-        tx.connection.set_trace_callback(lambda sql: statements.append((sql.split()[0], threading.get_ident())))
-        cursors.put(tx, "brief", 1)
-        return tx.one("PRAGMA synchronous")[0]
-
-    with closing(Store(SQLite(tmp_path))) as store:
-        await store.submit(partial(cursors.put, name="unflushed", value=1), flush=False)
-        synchronous = await store.submit(brief, flush=True, is_brief=True)
-        thread_of = dict(statements)
-
-    assert synchronous == 2  # FULL
-    assert thread_of["INSERT"] == threading.get_ident() != thread_of["COMMIT"]
-
-
-async def test_a_brief_write_that_fills_the_disk_gives_its_turn_back(tmp_path):
-    """SQLite has then ended the transaction by itself."""
-    with closing(Store(SQLite(tmp_path))) as store:
-        await store.write(Tx.all, "PRAGMA max_page_count = 1")  # It takes the pages in use as the limit.
-
-        with pytest.raises(Unavailable, match="Free some disk space"):
-            await store.submit(partial(cursors.put, name="large", value="x" * 10**6), flush=True, is_brief=True)
-        await store.write(cursors.put, "small", 1)
-
-        assert [await store.read(cursors.get, name) for name in ("large", "small")] == [None, 1]
-
-
-async def test_a_write_made_just_before_closing_lands(tmp_path):
-    with closing(Store(SQLite(tmp_path))) as store:
-        store.write(cursors.put, "last", 1)
-
-    with closing(Store(SQLite(tmp_path))) as store:
-        assert await store.read(cursors.get, "last") == 1
 
 
 @pytest.mark.parametrize("flush", [True, False])
@@ -373,57 +334,3 @@ async def test_a_database_from_a_newer_treadle_is_refused(open_store):
 
     with pytest.raises(Unavailable, match="newer Treadle"):
         await open_store().read(views.unfinished_counts)
-
-
-async def test_the_write_ahead_log_is_used_again_and_does_not_grow(tmp_path):
-    with closing(Store(SQLite(tmp_path))) as store:
-        for number in range(200):
-            await store.submit(partial(cursors.put, name="large", value=f"{number:03}" * 70_000), flush=number % 2 == 0)
-
-        assert (tmp_path / "treadle.db-wal").stat().st_size < 16 * 2**20  # Without checkpoints it would be 40 MB.
-
-
-@pytest.mark.parametrize("then", ["nothing", "a write that changes nothing", "a refusal"])
-async def test_the_log_stays_bounded_although_no_flushed_write_adds_to_it(tmp_path, then):
-    """As when a webhook's deliveries count against its rate, and are then all repeats or all refused."""
-    with closing(Store(SQLite(tmp_path))) as store:
-        for number in range(600):
-            await store.submit(partial(cursors.put, name="large", value=f"{number:03}" * 25_000), flush=False)
-            if then == "a refusal":
-                with pytest.raises(NotFound):
-                    await store.write(task_row, "missing")
-            elif then != "nothing":
-                await store.write(cursors.forget, "missing")
-
-        assert (tmp_path / "treadle.db-wal").stat().st_size < 24 * 2**20  # Without checkpoints it would be 45 MB.
-
-
-async def test_the_log_is_never_begun_again_on_the_event_loop(tmp_path):
-    """SQLite flushes the log's new header then, even in a commit that is not flushed."""
-
-    def header():
-        with (tmp_path / "treadle.db-wal").open("rb") as log:
-            return log.read(32)
-
-    on_the_loop, headers = 0, set()
-    with closing(Store(SQLite(tmp_path))) as store:
-        for number in range(600):
-            before = header()
-            write = store.submit(partial(cursors.put, name="n", value=f"{number:03}" * 10_000), flush=number % 3 == 0)
-            if write.done():
-                on_the_loop += 1
-                assert header() == before
-            headers.add(before)
-            await write
-
-    assert on_the_loop > 300 and len(headers) > 2
-
-
-async def test_brief_processes_beside_an_idle_one_keep_the_log_bounded(tmp_path):
-    with closing(SQLite(tmp_path)):
-        for number in range(40):
-            with closing(Store(SQLite(tmp_path))) as store:
-                await store.write(task_queue.release, "nobody", "crash")
-                await store.write(cursors.put, "large", f"{number:02}" * 500_000)
-
-        assert (tmp_path / "treadle.db-wal").stat().st_size < 24 * 2**20

@@ -118,7 +118,7 @@ async def _delete(store: Store, places: Places, roots: list[str], cutoff: float)
         return await store.write(retention.delete, roots, cutoff)
     disk.release_reserve(places.state)
     gone = []
-    for root in roots:  # One family at a time, and with no flush, since a checkpoint takes space too.
+    for root in roots:  # One family at a time, since each transaction needs room in the log.
         delete = partial(_delete_without_wiping, root=root, cutoff=cutoff)
         try:
             gone += await store.submit(delete, flush=False)

@@ -1,4 +1,4 @@
-"""Transactions that never make the event loop wait: one writer thread that commits in groups, and a few readers."""
+"""Transactions off the event loop: one writer thread that commits in groups, and a few readers."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field
 from typing import Any, Concatenate, Literal, ParamSpec, Protocol, TypeVar, runtime_checkable
 
@@ -50,8 +50,8 @@ class Engine(Protocol):
 class Local(Protocol):
     """An engine whose reads and unflushed writes wait for no disk or network."""
 
-    def take_turn(self, flush: bool) -> Connection | None:
-        """Begin a transaction, if that needs no waiting. The next `writing`, on any thread, goes on with it."""
+    def take_turn(self, flush: bool) -> bool:
+        """Become the one writer, if that needs no waiting. The next `writing` gives the turn back, on any thread."""
         ...
 
 
@@ -88,7 +88,7 @@ class _Write:
     flush: bool
     done: asyncio.Future[Any]
     may_refuse: bool
-    has_run: bool = False  # in the transaction that is open
+    commit: Callable[[], None] | None = None  # of a transaction in which the operation has run already
     value: Any = None
     error: Exception | None = None
     changed: dict[str, Change] = field(default_factory=dict)
@@ -99,7 +99,7 @@ class Store:
 
     def __init__(self, engine: Engine, notices: Notices = lambda task: ()) -> None:
         self.engine, self._notices = engine, notices
-        self._take_turn = engine.take_turn if isinstance(engine, Local) else lambda flush: None
+        self._take_turn = engine.take_turn if isinstance(engine, Local) else lambda flush: False
         self._is_local = isinstance(engine, Local)
         self._unannounced = 0
         self.clock_steps = clock.Steps()
@@ -122,20 +122,20 @@ class Store:
         """Like `write`. Without `flush` it survives a killed process, but perhaps not a power cut.
 
         Without `may_refuse` it needs no savepoint, and if it raises after all, each write of its group is tried alone.
-        With `is_brief` its statements may run on the event loop, where they cost less. A flush never does.
+        With `is_brief` its statements may run on the event loop even if it is flushed, since they cost less there.
         """
         write = _Write(operation, flush, self._loop.create_future(), may_refuse)
         self._unannounced += 1
-        is_alone = self._unannounced == 1
-        if is_alone and not flush and self._take_turn(flush):  # It costs less than waking the writer would.
-            self._commit([write])
-            self._announce([write])
-        elif is_alone and flush and is_brief and (connection := self._take_turn(flush)):
-            self._run_ahead(connection, write)
-            self._writes.put(write)  # At once, since every other writer waits until it has committed.
-        else:  # Woken at once, the writer would only wait for the interpreter until this turn of the loop is over.
+        may_run_here = self._unannounced == 1 and (is_brief or not flush)
+        if not (may_run_here and self._take_turn(flush)):
+            # Woken at once, the writer would only wait for the interpreter until this turn of the loop is over.
             self._unsent.append(write)
             self._loop.call_soon(self._wake_writer)
+        elif flush:
+            self._run_up_to_the_commit(write)
+        else:  # With no flush and nobody to wait for, the write costs less than waking the writer would.
+            self._commit([write])
+            self._announce([write])
         return write.done
 
     async def read(self, op: Callable[Concatenate[Tx, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
@@ -162,6 +162,23 @@ class Store:
         self._readers.shutdown()
         self.engine.close()
 
+    def _run_up_to_the_commit(self, write: _Write) -> None:
+        """The commit waits for the disk, so it is left to the writer."""
+        try:
+            with ExitStack() as transaction:
+                connection = transaction.enter_context(self.engine.writing(flush=True))
+                write.value = write.operation(Tx(connection, self._notices, self.clock_steps, write.changed))
+                write.commit = transaction.pop_all().close
+        except Exception as error:
+            self._fail([write], error)
+            self._announce([write])
+        else:
+            self._hand_to_writer(write)
+
+    def _hand_to_writer(self, write: _Write) -> None:
+        """At once, since its open transaction keeps every other writer waiting."""
+        self._writes.put(write)
+
     def _wake_writer(self) -> None:
         while self._unsent:
             self._writes.put(self._unsent.popleft())
@@ -169,14 +186,20 @@ class Store:
     def _write_groups(self) -> None:
         closing = False
         while not closing:
-            taken = [self._writes.get()]
-            self._let_writes_gather()
-            while len(taken) < MAX_GROUP and not self._writes.empty():
-                taken.append(self._writes.get())
+            taken = self._take_writes()
             closing = None in taken
             if group := [write for write in taken if write]:
                 self._commit(group)
                 self._loop.call_soon_threadsafe(self._announce, group)
+
+    def _take_writes(self) -> list[_Write | None]:
+        """Those for the next transaction. One whose own is open already goes alone."""
+        taken = [first := self._writes.get()]
+        if not (first and first.commit):
+            self._let_writes_gather()
+            while len(taken) < MAX_GROUP and not self._writes.empty():
+                taken.append(self._writes.get())
+        return taken
 
     def _let_writes_gather(self) -> None:
         """While more keep coming. They share a flush, and the writer does not fight a busy loop for the interpreter."""
@@ -189,37 +212,28 @@ class Store:
             seen = self._writes.qsize()
             time.sleep(GATHER_SECONDS)
 
-    def _run_ahead(self, connection: Connection, write: _Write) -> None:
-        """Leave the writer only the commit, or else the rollback."""
-        write.has_run = True
-        try:
-            self._run(connection, write, apart=False)
-        except Exception as error:
-            write.error = error
-
-    def _run(self, connection: Connection, write: _Write, apart: bool) -> None:
-        tx = Tx(connection, self._notices, self.clock_steps)
-        write.error, write.changed = None, tx.changed
-        if apart:
-            _run_apart(tx, write)
-        else:
-            write.value = write.operation(tx)
-
     def _commit(self, group: list[_Write]) -> None:
         try:
-            with self.engine.writing(any(write.flush for write in group)) as connection:
-                for write in group:
-                    if not write.has_run:
-                        self._run(connection, write, apart=write.may_refuse and len(group) > 1)
-                    elif write.error:
-                        raise write.error
+            if group[0].commit:
+                group[0].commit()
+            else:
+                self._run_together(group)
         except Exception as error:
             if len(group) > 1 and type(error) is not Unavailable:
                 for write in group:  # A fault in one operation must not fail its neighbours.
-                    write.has_run = False
                     self._commit([write])
             else:
                 self._fail(group, error)
+
+    def _run_together(self, group: list[_Write]) -> None:
+        with self.engine.writing(any(write.flush for write in group)) as connection:
+            for write in group:
+                tx = Tx(connection, self._notices, self.clock_steps)
+                write.error, write.changed = None, tx.changed
+                if write.may_refuse and len(group) > 1:
+                    _run_apart(tx, write)
+                else:
+                    write.value = write.operation(tx)
 
     def _fail(self, group: list[_Write], error: Exception) -> None:
         if type(error) is Unavailable:  # Not its subclass for one damaged journal.

@@ -35,9 +35,9 @@ class SQLite:
         self._explained = _Explained(self.path)
         self._local = threading.local()
         self._readers: list[sqlite3.Connection] = []
-        self._has_begun = False  # SQLite's own flag will not do: it rolls back by itself when the disk is full.
         self._flushing = True
         self._until_log_check = 1  # transactions. A brief process makes few, so its first has the check.
+        self._changes_at_checkpoint = 0  # The log may be empty when it is opened, too.
         with self._explained:
             self._lock = WriteLock(folder)
             self._in_use = (folder / "schema.lock").open("a")
@@ -56,25 +56,25 @@ class SQLite:
     @contextmanager
     def writing(self, flush: bool) -> Iterator[Connection]:
         with self._explained:
-            if not self._has_begun:  # Else `take_turn` has.
+            if not self._writer.in_transaction:  # Else `take_turn` has begun it.
                 self._lock.wait_until(lambda: self._begin(flush))
             try:
                 with self._writer:
                     yield self._writer
             finally:
-                self._has_begun = False
                 self._until_log_check -= 1
                 if not self._until_log_check:
                     self._check_log()
                 self._lock.give_back()
 
-    def take_turn(self, flush: bool) -> Connection | None:
-        if not flush and self._until_log_check == 1:  # The check may flush, which the event loop must not wait for.
-            return None
+    def take_turn(self, flush: bool) -> bool:
+        # Even an unflushed commit may flush: if the log is checked after it, or if it begins the log again.
+        if self._until_log_check == 1 or self._writer.total_changes == self._changes_at_checkpoint:
+            return False
         try:
-            return self._writer if self._begin(flush) else None
+            return self._begin(flush)
         except (sqlite3.DatabaseError, OSError):
-            return None  # `writing` will meet it again, and explain it.
+            return False  # `writing` will meet it again, and explain it.
 
     def _begin(self, flush: bool) -> bool:
         """Take the lock and begin a transaction. False if either needs a wait."""
@@ -90,27 +90,30 @@ class SQLite:
             if getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY"):
                 return False
             raise
-        self._has_begun = True
         return True
 
     def _check_log(self) -> None:
         """In place of SQLite's own checkpoints, which could flush in a commit that runs on the event loop."""
         self._until_log_check = TRANSACTIONS_BETWEEN_LOG_CHECKS
         with suppress(sqlite3.Error, OSError):  # The transaction is over, and its outcome stands.
-            size = Path(f"{self.path}-wal").stat().st_size
-            if size > LOG_BYTES and size < disk.free_bytes(self.path.parent):  # Pruning needs the last of the space.
+            if Path(f"{self.path}-wal").stat().st_size > LOG_BYTES and self._has_room_to_checkpoint():
+                self._changes_at_checkpoint = self._writer.total_changes
                 self._writer.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
-                # The next write begins the log again, which flushes too. So make one here that changes nothing.
-                self._writer.execute("PRAGMA user_version = 0")
+
+    def _has_room_to_checkpoint(self) -> bool:
+        """One that ran out of space would have used up the last of it, which pruning needs."""
+        size, pages, _ = _page_facts(self._writer)
+        return size * pages - self.path.stat().st_size <= disk.free_bytes(self.path.parent)
 
     def give_back_space(self) -> None:
         """Shrink the file if there is room to, and empty the write-ahead log. On a full disk either may fail."""
         with self._explained, self._my_turn(), closing(self._connect()) as connection:
-            size, pages, unused = (connection.execute(f"PRAGMA {name}").fetchone()[0] for name in PAGE_FACTS)
+            size, pages, unused = _page_facts(connection)
             # First, since emptying the log would otherwise make the file grow by pages that are no longer used.
             if unused and (pages - unused) * size < disk.free_bytes(self.path.parent):
                 with suppress(sqlite3.OperationalError):
                     connection.execute("VACUUM")
+            self._changes_at_checkpoint = self._writer.total_changes
             with suppress(sqlite3.OperationalError):
                 connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
@@ -172,6 +175,10 @@ class SQLite:
             yield
         finally:
             self._lock.give_back()
+
+
+def _page_facts(connection: sqlite3.Connection) -> list[int]:
+    return [connection.execute(f"PRAGMA {name}").fetchone()[0] for name in PAGE_FACTS]
 
 
 class _Explained:

@@ -32,7 +32,7 @@ class WriteLock:
             return False
         try:
             fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError as error:
+        except Exception as error:
             between_turns.release()
             if not isinstance(error, BlockingIOError):
                 raise
