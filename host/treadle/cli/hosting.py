@@ -65,11 +65,15 @@ def _polite_suspension() -> Iterator[None]:
         if is_suspending:  # A second Ctrl-Z would wait for the lock that the first holds.
             return
         is_suspending = True
-        with between_turns:
-            signal.signal(signal.SIGTSTP, signal.SIG_DFL)
-            signal.raise_signal(signal.SIGTSTP)  # It returns when the process is continued.
-            signal.signal(signal.SIGTSTP, suspend)
-        is_suspending = False
+        try:
+            with between_turns:
+                signal.signal(signal.SIGTSTP, signal.SIG_DFL)
+                try:
+                    signal.raise_signal(signal.SIGTSTP)  # It returns when the process is continued.
+                finally:
+                    signal.signal(signal.SIGTSTP, suspend)
+        finally:  # Ctrl-C may come at any point.
+            is_suspending = False
 
     if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGTSTP) != signal.SIG_DFL:
         yield

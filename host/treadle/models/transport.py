@@ -40,7 +40,7 @@ class Response(ABC):
 
     @abstractmethod
     async def aclose(self) -> None:
-        """Hang up, unless all has been read. That is what stops the provider's meter, so a cancel cannot skip it."""
+        """Hang up, unless all has been read. That stops the provider's meter, so it runs even after a cancel."""
 
     async def aread(self) -> bytes:
         """The whole of a short body, or the beginning of a long one."""

@@ -134,9 +134,11 @@ async def _attempt(
     seconds = max(seconds_left, 1) + (CHECKPOINT_SECONDS if called.purpose == "checkpoint" else 0)
     spoken = called.purpose == "step"
     try:
-        async with asyncio.timeout(seconds):
+        async with asyncio.timeout(seconds) as time_limit:
             outcome = await model.reply(request, lambda text: world.show("text", text) if spoken else None)
     except TimeoutError:
+        if not time_limit.expired():
+            raise
         outcome = OUT_OF_TIME
     if isinstance(outcome, Failure):
         return ev.ModelFailed(failure=outcome, charge=ev.at_reservation(called) if outcome.billed else ev.Charge())
