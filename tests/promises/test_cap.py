@@ -131,6 +131,18 @@ async def test_the_time_budget_cuts_a_slow_call(world):
     assert (task["status"], task["reason"], task["result"]) == ("escalated", "seconds", "Checkpoint.")
 
 
+async def test_a_reply_that_outlasts_the_time_budget_is_cut_and_charged_as_reserved(world):
+    world.model.will(say("Never finished.", stall=True))
+    async with world.running() as host:
+        await host.reports.tools()
+        task = await world.run(seconds=3)
+
+    [called], [failed] = world.events(task, "model_called"), world.events(task, "model_failed")
+    assert (task["status"], task["reason"]) == ("escalated", "seconds")
+    assert failed["failure"]["message"] == "the task's time ran out"
+    assert failed["charge"]["nano_usd"] == called["nano_usd"] > 0
+
+
 @pytest.mark.parametrize("texts", [["same"], ["one", "other"]], ids=["repeating", "alternating"])
 async def test_going_in_circles_earns_a_warning_and_then_a_stop(world, texts):
     circle = itertools.cycle(texts)
