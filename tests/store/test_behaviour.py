@@ -2,8 +2,10 @@
 
 import asyncio
 import json
+import random
 import secrets
 import time
+from functools import partial
 
 import pytest
 
@@ -275,6 +277,43 @@ async def test_a_brief_write_is_all_or_nothing_and_spares_those_behind_it(store,
     assert isinstance(outcome, fault) if fault else outcome == "stored"
     assert await store.read(cursors.get, "brief") == (None if fault else 1)
     assert [await store.read(cursors.get, name) for name in neighbours] == [1] * len(neighbours)
+
+
+async def test_urgent_writes_go_ahead_of_those_that_gather_and_each_kind_keeps_its_order(store, monkeypatch):
+    monkeypatch.setattr("treadle.store.engine.database.GATHER_SECONDS", 0.5)  # However busy the machine is.
+
+    def note(name, tx):
+        cursors.put(tx, "order", [*(cursors.get(tx, "order") or []), name])
+        if name == "refused":
+            raise Conflict("no")
+
+    writes = []
+    for usual, urgent in (("a", "first"), ("b", "refused"), ("c", "second")):
+        writes += [store.write(partial(note, usual)), store.write_urgently(partial(note, urgent))]
+    await asyncio.gather(*writes, return_exceptions=True)
+
+    order = await store.read(cursors.get, "order")
+    assert [name for name in order if len(name) == 1] == ["a", "b", "c"]
+    assert [name for name in order if len(name) > 1] == ["first", "second"]
+    assert order.index("first") < order.index("a")
+
+
+async def test_writes_of_every_kind_at_once_each_land_once_and_in_their_callers_order(store):
+    def count(name, tx):
+        cursors.put(tx, name, total := (cursors.get(tx, name) or 0) + 1)
+        return total
+
+    async def caller(name):
+        choices = random.Random(name)
+        kinds = [store.write, store.write_urgently, partial(store.submit, flush=False)]
+        kinds.append(partial(store.submit, flush=True, may_refuse=False, is_brief=True))
+        for expected in range(1, 101):
+            await asyncio.sleep(choices.choice([0, 0.001, 0.01]))
+            assert await choices.choice(kinds)(partial(count, name)) == expected
+
+    await asyncio.gather(*map(caller, "abc"))
+
+    assert [await store.read(cursors.get, name) for name in "abc"] == [100] * 3
 
 
 async def test_a_brief_write_lands_once_although_the_next_one_fails(store):

@@ -11,6 +11,7 @@ import secrets
 from collections import deque
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import anyio
@@ -116,7 +117,8 @@ class Tasks:
         uploads = await uploads_of(new.attachments)
         task = self._draft(new, origin).model_copy(update={"attachments": uploads.files, "submitted_by": grant.token})
         key = _delivery_key(origin.trigger, delivery) if delivery else None
-        return views.task_view(await self._store.write(self._accept, self._config.now, task, key, uploads))
+        accept = partial(self._accept, config=self._config.now, task=task, delivery=key, uploads=uploads)
+        return views.task_view(await self._store.write_urgently(accept))
 
     def _accept(self, tx: Tx, config: Config, task: ev.TaskCreated, delivery: str | None, uploads: Uploads) -> TaskRow:
         remember_trigger_caps(tx, config, [task.trigger or ""])

@@ -69,7 +69,7 @@ async def review(windows: WriteWindows, store: Store, workspace: str, clone_of: 
     root = follow(Path(workspace))[0]
     clone = Clone(root, follow(Path(clone_of))[0]) if clone_of else None
     above = await anyio.to_thread.run_sync(folders_above, root, abandon_on_cancel=True)
-    since, has_rows, kept = await store.read(_stored_so_far, root, above, clone)
+    since, has_rows, kept = await store.glance(_stored_so_far, root, above, clone)
     known = [clone.copy_of(Path(row.root)) if clone else Path(row.root) for row in kept]
     folders = await anyio.to_thread.run_sync(folders_of, root, above, known, abandon_on_cancel=True)
     search = _search(windows.config, (*above, root, *folders.below), kept, clone)

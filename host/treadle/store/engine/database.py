@@ -26,8 +26,8 @@ Change = Literal[ev.Status, "cancelling"]  # what a write left a task as
 Notices = Callable[[TaskRow], Sequence[Json]]  # a task that has just stopped -> what to put in the outbox
 
 MAX_GROUP = 200
-GATHER_SECONDS = 0.005
-GATHER_ROUNDS = 10
+GATHER_SECONDS = 0.005  # after the last write, for the next
+LONGEST_GATHER_SECONDS = 0.05
 
 
 class Connection(Protocol):
@@ -88,6 +88,7 @@ class _Write:
     flush: bool
     done: asyncio.Future[Any]
     may_refuse: bool
+    is_urgent: bool = False
     commit: Callable[[], None] | None = None  # of a transaction in which the operation has run already
     value: Any = None
     error: Exception | None = None
@@ -102,12 +103,14 @@ class Store:
         self._take_turn = engine.take_turn if isinstance(engine, Local) else lambda flush: False
         self._is_local = isinstance(engine, Local)
         self._unannounced = 0
+        self._is_crowded = False  # whether the last group had several writes
         self.clock_steps = clock.Steps()
         self.failure: str | None = None  # why a write was refused, until whoever reports it sees one succeed
         self.listeners: list[Callable[[str, Change], None]] = []  # told of each task that this process changes
         self._loop = asyncio.get_running_loop()
         self._unsent: deque[_Write] = deque()
         self._writes: queue.SimpleQueue[_Write | None] = queue.SimpleQueue()
+        self._urgent_has_come = threading.Event()
         self._readers = ThreadPoolExecutor(2, "store-reader")
         self._writer = threading.Thread(target=self._write_groups, name="store-writer", daemon=True)
         self._writer.start()
@@ -115,6 +118,13 @@ class Store:
     def write(self, op: Callable[Concatenate[Tx, P], T], /, *args: P.args, **kwargs: P.kwargs) -> asyncio.Future[T]:
         """Run `op` all or nothing, and durably. Writes land in the order given, even if the caller is cancelled."""
         return self.submit(lambda tx: op(tx, *args, **kwargs), flush=True)
+
+    def write_urgently(self, operation: Callable[[Tx], T]) -> asyncio.Future[T]:
+        """Like `write`, for a caller who waits for the answer. It may overtake any write that is not urgent."""
+        write = _Write(operation, True, self._loop.create_future(), may_refuse=True, is_urgent=True)
+        self._unannounced += 1
+        self._send_soon(write)
+        return write.done
 
     def submit(
         self, operation: Callable[[Tx], T], flush: bool, may_refuse: bool = True, is_brief: bool = False
@@ -126,11 +136,9 @@ class Store:
         """
         write = _Write(operation, flush, self._loop.create_future(), may_refuse)
         self._unannounced += 1
-        may_run_here = self._unannounced == 1 and (is_brief or not flush)
+        may_run_here = self._unannounced == 1 and (not flush or (is_brief and not self._is_crowded))
         if not (may_run_here and self._take_turn(flush)):
-            # Woken at once, the writer would only wait for the interpreter until this turn of the loop is over.
-            self._unsent.append(write)
-            self._loop.call_soon(self._wake_writer)
+            self._send_soon(write)
         elif flush:
             self._run_up_to_the_commit(write)
         else:  # With no flush and nobody to wait for, the write costs less than waking the writer would.
@@ -179,38 +187,55 @@ class Store:
         """At once, since its open transaction keeps every other writer waiting."""
         self._writes.put(write)
 
+    def _send_soon(self, write: _Write) -> None:
+        """Woken at once, the writer would only wait for the interpreter until this turn of the loop is over."""
+        self._unsent.append(write)
+        self._loop.call_soon(self._wake_writer)
+
     def _wake_writer(self) -> None:
         while self._unsent:
-            self._writes.put(self._unsent.popleft())
+            self._writes.put(write := self._unsent.popleft())
+            if write.is_urgent:
+                self._urgent_has_come.set()
 
     def _write_groups(self) -> None:
-        closing = False
-        while not closing:
-            taken = self._take_writes()
-            closing = None in taken
-            if group := [write for write in taken if write]:
-                self._commit(group)
-                self._loop.call_soon_threadsafe(self._announce, group)
+        while first := self._writes.get():
+            goes_alone = first.commit or self._unannounced == 1  # A lone task is never kept waiting.
+            if group := [first] if goes_alone else self._gather(first):
+                self._is_crowded = len(group) > 1
+                self._commit_and_announce(group)
 
-    def _take_writes(self) -> list[_Write | None]:
-        """Those for the next transaction. One whose own is open already goes alone."""
-        taken = [first := self._writes.get()]
-        if not (first and first.commit):
-            self._let_writes_gather()
-            while len(taken) < MAX_GROUP and not self._writes.empty():
-                taken.append(self._writes.get())
+    def _gather(self, first: _Write) -> list[_Write]:
+        """While more keep coming. They share a flush, and the writer does not fight a busy loop for the interpreter.
+
+        Urgent ones are committed meanwhile, and are left out of the group.
+        """
+        group: list[_Write] = []
+        deadline = time.monotonic() + LONGEST_GATHER_SECONDS
+        arrived = [first, *self._take_waiting(MAX_GROUP - 1)]
+        while arrived:
+            group += [write for write in arrived if not write.is_urgent]
+            if urgent := [write for write in arrived if write.is_urgent]:
+                self._commit_and_announce(urgent)
+            if not 0 < len(group) < MAX_GROUP or time.monotonic() >= deadline:
+                break
+            self._urgent_has_come.wait(GATHER_SECONDS)
+            arrived = self._take_waiting(MAX_GROUP - len(group))
+        return group
+
+    def _take_waiting(self, most: int) -> list[_Write]:
+        self._urgent_has_come.clear()
+        taken: list[_Write] = []
+        while len(taken) < most and not self._writes.empty():
+            if (write := self._writes.get()) is None:
+                self._writes.put(None)  # It is the last, and ends `_write_groups`.
+                break
+            taken.append(write)
         return taken
 
-    def _let_writes_gather(self) -> None:
-        """While more keep coming. They share a flush, and the writer does not fight a busy loop for the interpreter."""
-        if self._unannounced == 1:  # A lone task is never kept waiting.
-            return
-        seen = -1
-        for _ in range(GATHER_ROUNDS):
-            if not seen < self._writes.qsize() < MAX_GROUP:
-                return
-            seen = self._writes.qsize()
-            time.sleep(GATHER_SECONDS)
+    def _commit_and_announce(self, group: list[_Write]) -> None:
+        self._commit(group)
+        self._loop.call_soon_threadsafe(self._announce, group)
 
     def _commit(self, group: list[_Write]) -> None:
         try:
