@@ -316,6 +316,17 @@ async def test_writes_of_every_kind_at_once_each_land_once_and_in_their_callers_
     assert [await store.read(cursors.get, name) for name in "abc"] == [100] * 3
 
 
+async def test_a_fault_in_a_listener_leaves_no_write_unanswered(store):
+    faults = []
+    asyncio.get_running_loop().set_exception_handler(lambda loop, about: faults.append(about["exception"]))
+    store.listeners.append(lambda task_id, status: 1 / 0)
+
+    writes = [store.write(lambda tx: tx.changed.setdefault("task", "queued")) for _ in range(3)]
+
+    assert await asyncio.wait_for(asyncio.gather(*writes), 30) == ["queued"] * 3
+    assert isinstance(faults[0], ZeroDivisionError)
+
+
 async def test_a_brief_write_lands_once_although_the_next_one_fails(store):
     def count(tx):
         cursors.put(tx, "count", (cursors.get(tx, "count") or 0) + 1)

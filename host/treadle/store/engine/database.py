@@ -116,7 +116,10 @@ class Store:
         self._writer.start()
 
     def write(self, op: Callable[Concatenate[Tx, P], T], /, *args: P.args, **kwargs: P.kwargs) -> asyncio.Future[T]:
-        """Run `op` all or nothing, and durably. Writes land in the order given, even if the caller is cancelled."""
+        """Run `op` all or nothing, and durably, even if the caller is cancelled.
+
+        Writes land in the order given, except that an urgent one may overtake the others.
+        """
         return self.submit(lambda tx: op(tx, *args, **kwargs), flush=True)
 
     def write_urgently(self, operation: Callable[[Tx], T]) -> asyncio.Future[T]:
@@ -200,6 +203,7 @@ class Store:
 
     def _write_groups(self) -> None:
         while first := self._writes.get():
+            # A transaction is left open only when no other write is under way, so `_gather` never meets one.
             goes_alone = first.commit or self._unannounced == 1  # A lone task is never kept waiting.
             if group := [first] if goes_alone else self._gather(first):
                 self._is_crowded = len(group) > 1
@@ -274,6 +278,7 @@ class Store:
                     write.done.set_exception(write.error)
                 else:
                     write.done.set_result(write.value)
+        for write in group:  # Only now, so that a fault in a listener leaves no caller waiting.
             for task_id, status in () if write.error else write.changed.items():
                 for listener in self.listeners:
                     listener(task_id, status)

@@ -69,6 +69,7 @@ class SQLite:
 
     def take_turn(self, flush: bool) -> bool:
         # Even an unflushed commit may flush: if the log is checked after it, or if it begins the log again.
+        # The second is a guess, which a rollback or another process's checkpoint can defeat, at the cost of one flush.
         if self._until_log_check == 1 or self._writer.total_changes == self._changes_at_checkpoint:
             return False
         try:
