@@ -43,7 +43,7 @@ WORKLOADS = {
     "short, writing": Workload(1, 30, rounds=21, writes=True),
     "long": Workload(1, 300, rounds=61),
     "wide": Workload(200, 10, rounds=7),
-    "wide, at once": Workload(200, 10, rounds=3, clients=16),  # One client keeps only some 35 tasks under way.
+    "wide, at once": Workload(200, 10, rounds=3, clients=16),  # One client keeps only some of them under way.
 }
 
 

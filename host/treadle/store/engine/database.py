@@ -82,7 +82,7 @@ class Tx:
         return [row_type(**record) for record in self.all(sql, *parameters)]
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True)
 class _Write:
     operation: Callable[[Tx], Any]
     flush: bool
